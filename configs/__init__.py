@@ -1,0 +1,1 @@
+"""The shipped experiments, one gin file each. Installed as `tfrl.configs`."""

@@ -1,0 +1,34 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="tfrl",
+    version="0.1.0",
+    description="Reinforcement learning on TensorFlow and Keras 3, as one compiled loop",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs"],
+    package_dir={"tfrl.configs": "configs"},
+    package_data={"tfrl": ["py.typed"], "tfrl.configs": ["*.gin"]},
+    entry_points={"console_scripts": ["tfrl = tfrl.bin.cli:main"]},
+    install_requires=[
+        "tensorflow>=2.22,<2.23",
+        "keras>=3.16,<4",
+        "numpy<2.6",  # TensorFlow fails to import on 2.6.
+        "tensorflow-probability[tf]>=0.25,<0.26",  # It imports only with that extra,
+        "setuptools; python_version >= '3.12'",  # and needs distutils, which Python 3.12 dropped.
+        "tensorboard>=2.22",
+        "gin-config>=0.5,<0.6",
+        "gymnasium>=1.4,<2",
+        "filelock>=3.12",
+        "h5py>=3.11",
+        "matplotlib>=3.8",
+        "rich>=13",
+    ],
+    extras_require={
+        "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "scipy"],
+    },
+)

@@ -1,0 +1,25 @@
+"""Reinforcement learning on TensorFlow and Keras 3, as one compiled loop."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tfrl.training.export import export_policy
+    from tfrl.training.trainer import Trainer
+    from tfrl.trajectories import PolicyStep, StepType, TimeStep, Trajectory
+
+__all__ = ["PolicyStep", "StepType", "TimeStep", "Trainer", "Trajectory", "export_policy"]
+
+_HOMES = {"Trainer": "training.trainer", "export_policy": "training.export"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports names and subpackages on first use, so that `tfrl --help` does not wait for TensorFlow."""
+    if name in __all__:
+        return getattr(importlib.import_module(f"tfrl.{_HOMES.get(name, 'trajectories')}"), name)
+    try:
+        return importlib.import_module(f"tfrl.{name}")
+    except ModuleNotFoundError as error:
+        if error.name != f"tfrl.{name}":
+            raise
+        raise AttributeError(f"module 'tfrl' has no attribute {name!r}") from None

@@ -1,0 +1,6 @@
+"""Learning algorithms, one file each."""
+
+from tfrl.agents.base import Agent, LossInfo
+from tfrl.agents.dqn import DqnAgent
+
+__all__ = ["Agent", "DqnAgent", "LossInfo"]

@@ -1,0 +1,43 @@
+"""The agent protocol."""
+
+import abc
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.policies import Policy
+from tfrl.state import Stateful
+from tfrl.trajectories import Trajectory
+
+
+class LossInfo(NamedTuple):
+    """An update's scalar loss, and other scalars worth logging, by name."""
+
+    loss: tf.Tensor
+    extra: dict[str, tf.Tensor]
+
+
+class Agent(Stateful, abc.ABC):
+    """Two policies and an update. An agent owns no replay, and never logs.
+
+    Attributes:
+        policy: What is evaluated and exported.
+        collect_policy: What gathers experience.
+        train_sequence_length: T, in the [B,T] experience that `train` takes.
+        train_step_counter: Updates made so far.
+        diagnostics: The keys of `LossInfo.extra`.
+    """
+
+    diagnostics: tuple[str, ...] = ()
+
+    def __init__(self, policy: Policy, collect_policy: Policy, train_sequence_length: int) -> None:
+        self.policy, self.collect_policy = policy, collect_policy
+        self.train_sequence_length = train_sequence_length
+        self.train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.time_step_spec, self.action_spec = policy.time_step_spec, policy.action_spec
+        self.collect_data_spec = specs.trajectory_spec(self.time_step_spec, self.action_spec, collect_policy.info_spec)
+
+    @abc.abstractmethod
+    def train(self, experience: Trajectory) -> LossInfo:
+        """Makes one update. Wrap it in `tf.function` for speed, as `Trainer` does."""

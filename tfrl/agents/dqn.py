@@ -1,0 +1,131 @@
+"""Deep Q-learning (Mnih et al., 2015). With a quantile head it is QR-DQN (Dabney et al., 2018)."""
+
+from collections.abc import Callable
+
+import keras
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.agents.base import Agent, LossInfo
+from tfrl.data import to_n_step_transition
+from tfrl.faults import check_counts, check_finite, check_fractions
+from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
+from tfrl.networks.q_functions import QFunction
+from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
+from tfrl.seeding import seeded_layers
+from tfrl.trajectories import TimeStep, Trajectory
+
+
+class DqnAgent(Agent):
+    """Q-learning for one discrete action.
+
+    Args:
+        time_step_spec: The environment's.
+        action_spec: The environment's: one bounded integer.
+        q_network: A discrete head; or its class, which is called with `(encoder, number of actions)`.
+        optimizer: Any Keras optimizer. The default is Adam at 1e-3.
+        encoder: For a head given as a class. The default suits the observations.
+        epsilon_greedy: ε, or a schedule of environment steps. The default falls from 1 to 0.05 over 10,000.
+        n_step_update: The rewards that a target sums before it bootstraps.
+        target_update_tau: The share of the way that the target network moves. 1 is a hard update.
+        target_update_period: Updates between those moves.
+        gamma: The discount factor.
+        double_q: Whether the online network picks the action that the target network values.
+        gradient_clipping: A limit on the gradient's global norm.
+        seed: Fixes exploration, and the weights of tfrl layers that are not built yet.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: specs.BoundedTensorSpec,
+        q_network: QFunction | Callable[[keras.Layer, int], QFunction] = DiscreteQRQFunction,
+        optimizer: keras.optimizers.Optimizer | None = None,
+        *,
+        encoder: keras.Layer | None = None,
+        epsilon_greedy: float | Schedule | None = None,
+        n_step_update: int = 3,
+        target_update_tau: float = 1.0,
+        target_update_period: int = 250,
+        gamma: float = 0.99,
+        double_q: bool = True,
+        gradient_clipping: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        check_counts(1, n_step_update=n_step_update)
+        check_fractions(gamma=gamma)
+        if gradient_clipping is not None and not gradient_clipping > 0:
+            raise ValueError(f"gradient_clipping must be above 0, or None; got {gradient_clipping!r}")
+        self.gamma, self.double_q, self.gradient_clipping = gamma, double_q, gradient_clipping
+
+        with seeded_layers(seed):
+            self.q_network = _built_head(q_network, encoder, time_step_spec, action_spec)
+        self.target_network = TargetNetwork(self.q_network, target_update_tau, target_update_period)
+        self._q = self.q_network.forwarder_class(self.q_network)
+        self._target_q = self.q_network.forwarder_class(self.target_network)
+
+        self.optimizer = keras.optimizers.Adam(1e-3) if optimizer is None else keras.optimizers.get(optimizer)
+        self.optimizer.build(self.q_network.trainable_variables)
+
+        if epsilon_greedy is None:
+            epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
+        policy = GreedyPolicy(time_step_spec, action_spec, self.q_network)
+        super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), n_step_update + 1)
+
+    def loss(self, experience: Trajectory, training: bool = False) -> LossInfo:
+        """The mean error over windows [B, n+1]. Double Q-learning is from van Hasselt et al. (2016)."""
+        if experience.step_type.shape[1:] != [self.train_sequence_length]:
+            raise ValueError(f"experience must be [B,{self.train_sequence_length}]; got {experience.step_type.shape}")
+        batch = to_n_step_transition(experience, self.gamma)
+        picker = self._q if self.double_q else self._target_q
+        best = tf.argmax(picker.compute_expected_q(batch.next_observation), axis=-1)  # [B]
+        target = self._target_q.compute_target(batch.next_observation, best)  # [B,N]
+        errors = self._q.compute_error(
+            batch.observation,
+            batch.action - self.action_spec.minimum,
+            batch.reward,
+            target,
+            terminals=tf.zeros_like(batch.discount),  # The discount is already 0 there.
+            gamma=batch.discount,
+            reduction="none",
+            training=training,
+        )
+        loss = tf.reduce_sum(batch.weight * errors[:, 0]) / tf.maximum(tf.reduce_sum(batch.weight), 1.0)
+        return LossInfo(loss + sum(self.q_network.losses), {})
+
+    def compute_gradients(self, experience: Trajectory) -> tuple[list[tf.Tensor], LossInfo]:
+        with tf.GradientTape() as tape:
+            info = self.loss(experience, training=True)
+        check_finite(info.loss, "loss")
+        return tape.gradient(info.loss, self.q_network.trainable_variables), info
+
+    def apply_gradients(self, gradients: list[tf.Tensor]) -> None:
+        if self.gradient_clipping is not None:
+            gradients, _ = tf.clip_by_global_norm(gradients, self.gradient_clipping)
+        self.optimizer.apply(gradients, self.q_network.trainable_variables)
+        self.target_network.update(self.train_step_counter.assign_add(1))
+
+    def train(self, experience: Trajectory) -> LossInfo:
+        gradients, info = self.compute_gradients(experience)
+        self.apply_gradients(gradients)
+        return info
+
+
+def _built_head(
+    head: QFunction | Callable[[keras.Layer, int], QFunction],
+    encoder: keras.Layer | None,
+    time_step_spec: TimeStep,
+    action_spec: specs.BoundedTensorSpec,
+) -> QFunction:
+    n_actions = specs.action_count(action_spec, "DqnAgent")
+    if not isinstance(head, keras.Layer):
+        head = head(default_encoder(time_step_spec.observation) if encoder is None else encoder, n_actions)
+    elif encoder is not None:
+        raise ValueError("encoder goes with a q_network given as a class; this q_network has its own")
+    if not isinstance(head, QFunction) or getattr(head, "action_size", None) != n_actions:
+        raise ValueError(
+            f"q_network must be a discrete head for {n_actions} actions, such as DiscreteQRQFunction(encoder, "
+            f"{n_actions}); got {type(head).__name__} with action_size {getattr(head, 'action_size', None)}"
+        )
+    head(specs.zeros(time_step_spec.observation, 1))
+    return head

@@ -1,0 +1,106 @@
+"""The `tfrl` command. TensorFlow is imported only once the arguments are known to be good."""
+
+import argparse
+import json
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from tfrl.training import shipped
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tfrl", description="Reinforcement learning on TensorFlow and Keras 3.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, action: Any, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(action=action, traceback=False)
+        if name != "configs":
+            added.add_argument("--root_dir", required=True, help="the run folder")
+            added.add_argument("--traceback", action="store_true", help="show an error's whole traceback")
+        return added
+
+    train = command("train", _train, "train from a gin file, or resume the run in the folder")
+    train.add_argument("--gin_file", action="append", required=True, help="a path or a shipped name; can repeat")
+    train.add_argument(
+        "--gin_param", "--gin_bindings", action="append", default=[], help="such as 'DqnAgent.gamma=0.9'; can repeat"
+    )
+    train.add_argument("--seed", type=int, help="the run's seed (default: the config's, or 0)")
+    train.add_argument("--steps", type=int, help="the run's total environment steps (default: the config's)")
+    train.add_argument("--env", help="a Gymnasium id, in place of the config's environment")
+
+    evaluate = command("evaluate", _evaluate, "play fresh episodes with a run's exported policy")
+    evaluate.add_argument("--episodes", type=int, default=100, help="how many (default: 100)")
+    evaluate.add_argument("--seed", type=int, default=0, help="fixes the episodes (default: 0)")
+    evaluate.add_argument("--env", help="a Gymnasium id, in place of the run's environment")
+    evaluate.add_argument("--json", action="store_true", help="print the score as a JSON object")
+
+    export = command("export", _export, "write a SavedModel from a run's latest checkpoint")
+    export.add_argument("--output", help="where to put it (default: policy/ in the run folder)")
+
+    command("configs", _configs, "list the shipped configs")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It announces itself at any log level, and XLA does without.
+    sys.path.append(str(Path.cwd()))  # For modules that a gin file or an environment id names.
+    try:
+        args.action(args)
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Stopped.", file=sys.stderr)
+        return 130
+    except (ValueError, TypeError, OSError) as error:
+        if args.traceback:
+            raise
+        print(f"tfrl {args.command}: {_cause(error)}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    """An error's message on one line, less the context that Keras and gin wrap around it."""
+    message = re.sub(r"Exception encountered when calling .*|\x1b\[\d+m", "", str(error))
+    return " ".join(re.split(r"Arguments received by|In call to configurable", message)[0].split())
+
+
+def _train(args: argparse.Namespace) -> None:
+    files = [shipped.find(name) for name in args.gin_file]
+    from tfrl.training import experiment
+
+    summary = experiment.train(args.root_dir, files, args.gin_param, seed=args.seed, steps=args.steps, env=args.env)
+    print(f"{_score(summary)} after {summary['steps']:,} steps. The policy is in {Path(args.root_dir, 'policy')}.")
+
+
+def _evaluate(args: argparse.Namespace) -> None:
+    from tfrl.training import experiment
+
+    score = experiment.evaluate(args.root_dir, args.episodes, args.seed, args.env)
+    print(json.dumps(score) if args.json else f"{_score(score)}.")
+
+
+def _export(args: argparse.Namespace) -> None:
+    from tfrl.training import experiment
+
+    print(f"The policy is in {experiment.export(args.root_dir, args.output)}.")
+
+
+def _configs(_: argparse.Namespace) -> None:
+    for name, description in shipped.descriptions().items():
+        print(f"{name:<24}{description}")
+
+
+def _score(score: dict[str, Any]) -> str:
+    cut = f" ({score['episodes_cut_short']} cut short)" if score["episodes_cut_short"] else ""
+    return f"Return {score['return_mean']:.1f} ± {score['return_std']:.1f} over {score['episodes']} episodes{cut}"

@@ -1,0 +1,44 @@
+"""The one place that knows about episode boundaries when learning."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfrl.trajectories import Trajectory, select
+
+
+class Transition(NamedTuple):
+    """A batch whose target is `reward + discount · V(next_observation)`. `weight` is 0 for rows to ignore."""
+
+    observation: Any
+    action: Any
+    reward: tf.Tensor
+    discount: tf.Tensor
+    next_observation: Any
+    weight: tf.Tensor
+
+
+def to_n_step_transition(window: Trajectory, gamma: float) -> Transition:
+    """Folds windows of n + 1 consecutive trajectories, [B, n+1, ...], into transitions of up to n steps.
+
+    A transition stops where its episode does. After termination its discount is 0; after truncation it bootstraps
+    from the final observation. One that would begin on a boundary step has weight 0. So has one whose next
+    observation is needed and was never seen, because the environment was reset from outside.
+    """
+    shape = window.step_type.shape
+    if shape.rank != 2 or (shape[1] or 0) < 2:
+        raise ValueError(f"experience must be [B,T] with T at least 2; got step types of shape {shape}")
+    steps = [tf.nest.map_structure(lambda x, t=t: x[:, t], window) for t in range(shape[1])]
+    usable = [
+        ~step.is_boundary() & (~after.is_first() | (step.discount == 0))
+        for step, after in zip(steps, steps[1:], strict=False)
+    ]
+    first, going = steps[0], usable[0]
+    reward, discount, next_observation = first.reward, gamma * first.discount, steps[1].observation
+    for t in range(1, len(usable)):
+        going &= ~steps[t - 1].is_last() & usable[t]
+        reward = tf.where(going, reward + discount * steps[t].reward, reward)
+        discount = tf.where(going, discount * gamma * steps[t].discount, discount)
+        next_observation = select(going, steps[t + 1].observation, next_observation)
+    weight = tf.cast(usable[0], tf.float32)
+    return Transition(first.observation, first.action, reward, discount, next_observation, weight)

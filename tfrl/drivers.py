@@ -1,0 +1,143 @@
+"""Loops that step an environment with a policy, and show every trajectory to observers."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.environments import Environment
+from tfrl.faults import check_counts
+from tfrl.policies import Policy
+from tfrl.trajectories import PolicyStep, TimeStep, count, from_transition
+
+Observer = Callable[[Any], Any]
+
+
+class Driver:
+    """Observers get a `Trajectory`, and transition observers `(time_step, policy_step, next_time_step)`."""
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Policy,
+        observers: Sequence[Observer] | None = None,
+        transition_observers: Sequence[Observer] | None = None,
+    ) -> None:
+        self.env, self.policy = env, policy
+        self.observers, self.transition_observers = list(observers or ()), list(transition_observers or ())
+
+    def observe(self, time_step: TimeStep, policy_step: PolicyStep, next_time_step: TimeStep) -> None:
+        trajectory = from_transition(time_step, policy_step, next_time_step)
+        for observer in self.observers:
+            observer(trajectory)
+        for observer in self.transition_observers:
+            observer((time_step, policy_step, next_time_step))
+
+    def _run(
+        self, time_step: TimeStep | None, policy_state: Any, max_steps: float, max_episodes: float, iterations: Any
+    ) -> tuple[TimeStep, Any]:
+        """Steps until a limit is reached. An episode counts once the next one has begun."""
+        step_limit, episode_limit = (min(limit, tf.int64.max) for limit in (max_steps, max_episodes))
+
+        def step(steps: tf.Tensor, episodes: tf.Tensor, time_step: TimeStep, state: Any) -> tuple[Any, ...]:
+            policy_step = self.policy.action(time_step, state)
+            self.observe(time_step, policy_step, self.env.step(policy_step.action))
+            current = self.env.current_time_step()  # For a bandit this is FIRST, where `step` gave LAST.
+            return steps + count(~time_step.is_last()), episodes + count(current.is_first()), current, policy_step.state
+
+        if time_step is None:
+            time_step = self.env.current_time_step()
+        if policy_state is None:
+            policy_state = self.policy.get_initial_state(self.env.batch_size)
+        zero = tf.zeros([], tf.int64)
+        *_, time_step, policy_state = tf.while_loop(
+            lambda steps, episodes, *_: (steps < step_limit) & (episodes < episode_limit),
+            step,
+            (zero, zero, time_step, policy_state),
+            maximum_iterations=iterations,
+        )
+        return time_step, policy_state
+
+
+class DynamicStepDriver(Driver):
+    """Takes at least `num_steps` steps, summed over the batch and without boundary steps."""
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Policy,
+        observers: Sequence[Observer] | None = None,
+        transition_observers: Sequence[Observer] | None = None,
+        num_steps: int = 1,
+    ) -> None:
+        super().__init__(env, policy, observers, transition_observers)
+        check_counts(0, num_steps=num_steps)
+        self.num_steps = num_steps
+
+    def run(
+        self, time_step: TimeStep | None = None, policy_state: Any = None, maximum_iterations: int | None = None
+    ) -> tuple[TimeStep, Any]:
+        """Goes on from where the environment stands. Returns the time step and policy state that it ends at."""
+        return self._run(time_step, policy_state, self.num_steps, math.inf, maximum_iterations)
+
+
+class DynamicEpisodeDriver(Driver):
+    """Runs at least `num_episodes` episodes, summed over the batch, each up to and with its boundary step."""
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Policy,
+        observers: Sequence[Observer] | None = None,
+        transition_observers: Sequence[Observer] | None = None,
+        num_episodes: int = 1,
+    ) -> None:
+        super().__init__(env, policy, observers, transition_observers)
+        check_counts(0, num_episodes=num_episodes)
+        self.num_episodes = num_episodes
+
+    def run(
+        self,
+        time_step: TimeStep | None = None,
+        policy_state: Any = None,
+        num_episodes: int | None = None,
+        maximum_iterations: int | None = None,
+    ) -> tuple[TimeStep, Any]:
+        """Resets the environment first, unless it is given the time step to go on from."""
+        time_step = self.env.reset() if time_step is None else time_step
+        episodes = self.num_episodes if num_episodes is None else num_episodes
+        return self._run(time_step, policy_state, math.inf, episodes, maximum_iterations)
+
+
+class PyDriver(Driver):
+    """Runs until `max_steps` or `max_episodes`, for observers in plain Python: they get NumPy arrays.
+
+    Inside `tf.function` they are called through `tf.numpy_function`, once a step as ever.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Policy,
+        observers: Sequence[Observer] | None = None,
+        transition_observers: Sequence[Observer] | None = None,
+        max_steps: int | None = None,
+        max_episodes: int | None = None,
+    ) -> None:
+        super().__init__(env, policy, observers, transition_observers)
+        if not (max_steps or max_episodes):
+            raise ValueError("PyDriver needs max_steps or max_episodes above 0; got neither")
+        self.max_steps, self.max_episodes = max_steps or math.inf, max_episodes or math.inf
+
+    def run(self, time_step: TimeStep | None = None, policy_state: Any = None) -> tuple[TimeStep, Any]:
+        return self._run(time_step, policy_state, self.max_steps, self.max_episodes, None)
+
+    def observe(self, time_step: TimeStep, policy_step: PolicyStep, next_time_step: TimeStep) -> None:
+        transition = time_step, policy_step, next_time_step
+
+        def in_python(*arrays: np.ndarray) -> None:
+            Driver.observe(self, *tf.nest.pack_sequence_as(transition, [np.copy(array) for array in arrays]))
+
+        tf.numpy_function(in_python, tf.nest.flatten(transition), [])

@@ -1,0 +1,84 @@
+"""The environment protocol."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.faults import check, check_counts, check_finite
+from tfrl.seeding import RandomStream
+from tfrl.state import Slots, Stateful
+from tfrl.trajectories import StepType, TimeStep, restart
+
+
+class Environment(Stateful, abc.ABC):
+    """A batch of worlds that step together. It is ready to step once made.
+
+    Stepping a member that stands at LAST ignores its action and begins its next episode.
+    """
+
+    def __init__(self, observation_spec: Any, action_spec: Any, batch_size: int, seed: int) -> None:
+        check_counts(1, batch_size=batch_size)
+        self.batch_size = batch_size
+        self._observation_spec, self._action_spec = observation_spec, action_spec
+        self._random = RandomStream(seed, "environment")
+        self._current = Slots(self.time_step_spec(), batch_size)
+
+    def observation_spec(self) -> Any:
+        return self._observation_spec
+
+    def action_spec(self) -> Any:
+        return self._action_spec
+
+    def time_step_spec(self) -> TimeStep:
+        return specs.time_step_spec(self._observation_spec)
+
+    def current_time_step(self) -> TimeStep:
+        return self._current.read()
+
+    def reset(self, seed: int | None = None) -> TimeStep:
+        """Begins a new episode in every member. `seed` starts the random stream again."""
+        if seed is not None:
+            self._random.reseed(seed)
+        return self._publish(restart(self._reset()))
+
+    def step(self, action: Any) -> TimeStep:
+        action = specs.conform(action, self._action_spec, "action", self.batch_size)
+        check_finite(action, "action")
+        for value, spec in zip(tf.nest.flatten(action), tf.nest.flatten(self._action_spec), strict=True):
+            if spec.dtype.is_integer and isinstance(spec, specs.BoundedTensorSpec):
+                inside = (value >= spec.minimum) & (value <= spec.maximum)
+                check(inside, f"an action is out of range: expected {spec.minimum} to {spec.maximum}")
+        return self._publish(self._step(action))
+
+    def clone(self, batch_size: int) -> "Environment":
+        """Another environment of the same kind that shares no state with this one, to evaluate on."""
+        raise ValueError(f"{type(self).__name__} has no clone method: give Trainer an eval_environment")
+
+    def resume(self) -> None:  # noqa: B027
+        """Called after a checkpoint is restored, for environments with state outside their variables."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases what the environment holds outside TensorFlow."""
+
+    @abc.abstractmethod
+    def _reset(self) -> Any:
+        """Every member's first observation."""
+
+    @abc.abstractmethod
+    def _step(self, action: Any) -> TimeStep: ...
+
+    def _publish(self, time_step: TimeStep) -> TimeStep:
+        check_finite(time_step.observation, "observation")
+        check_finite(time_step.reward, "reward")
+        self._current.write(time_step)
+        return time_step
+
+
+def episode_step(
+    observation: Any, reward: Any, terminated: Any, truncated: Any, restarted: Any, where: Any
+) -> TimeStep:
+    """The time step that Gymnasium's flags stand for. `where` is TensorFlow's or NumPy's."""
+    step_type = where(restarted, StepType.FIRST, where(terminated | truncated, StepType.LAST, StepType.MID))
+    return TimeStep(step_type, where(restarted, 0.0, reward), where(terminated & ~restarted, 0.0, 1.0), observation)

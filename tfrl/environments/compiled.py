@@ -1,0 +1,64 @@
+"""Episodes, time limits and resets for environments written as TensorFlow ops."""
+
+import abc
+import copy
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl.environments.base import Environment, episode_step
+from tfrl.faults import check_counts
+from tfrl.seeding import RandomStream
+from tfrl.state import Slots
+from tfrl.trajectories import TimeStep, select
+
+
+class CompiledEnvironment(Environment):
+    """Subclasses write `initial_state`, `transition` and perhaps `observe`, with no side effects.
+
+    A state is any nest of tensors with the batch axis first. An episode is truncated after `time_limit` steps.
+    """
+
+    def __init__(
+        self, observation_spec: Any, action_spec: Any, time_limit: int | None, batch_size: int = 1, seed: int = 0
+    ) -> None:
+        super().__init__(observation_spec, action_spec, batch_size, seed)
+        if time_limit is not None:
+            check_counts(1, time_limit=time_limit)
+        self.time_limit = time_limit
+        example = self.initial_state(self._random)
+        self._state = Slots(tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example), batch_size)
+        self._elapsed = tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False)
+        self.reset(seed)
+
+    @abc.abstractmethod
+    def initial_state(self, random: RandomStream) -> Any:
+        """A state for each of `self.batch_size` members."""
+
+    @abc.abstractmethod
+    def transition(self, state: Any, action: Any, random: RandomStream) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        """The next state, the reward [B], and whether the episode has terminated [B]."""
+
+    def observe(self, state: Any) -> Any:
+        return state
+
+    def clone(self, batch_size: int) -> "CompiledEnvironment":
+        twin = copy.copy(self)
+        CompiledEnvironment.__init__(twin, self._observation_spec, self._action_spec, self.time_limit, batch_size)
+        return twin
+
+    def _reset(self) -> Any:
+        return self._enter(self.initial_state(self._random), tf.zeros_like(self._elapsed))
+
+    def _step(self, action: Any) -> TimeStep:
+        restarts = self.current_time_step().is_last()
+        state, reward, terminated = self.transition(self._state.read(), action, self._random)
+        elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)
+        observation = self._enter(select(restarts, self.initial_state(self._random), state), elapsed)
+        truncated = False if self.time_limit is None else elapsed >= self.time_limit
+        return episode_step(observation, tf.cast(reward, tf.float32), terminated, truncated, restarts, tf.where)
+
+    def _enter(self, state: Any, elapsed: tf.Tensor) -> Any:
+        self._state.write(state)
+        self._elapsed.assign(elapsed)
+        return self.observe(state)

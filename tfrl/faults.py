@@ -1,0 +1,82 @@
+"""Checks that hold in compiled code too.
+
+XLA drops assertions, clamps bad indices and lets argmax skip NaN. So while a `FaultLog` is recording, a traced check
+writes to a variable, and Python raises afterwards. Eager checks raise at once.
+"""
+
+import contextlib
+import contextvars
+import numbers
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+class Fault(ValueError):
+    """A value that no result can be trusted after, such as a NaN reward."""
+
+
+class FaultLog:
+    """Keeps the first check that failed, among those traced inside `recording`."""
+
+    def __init__(self) -> None:
+        self._messages: list[str] = []
+        self._first = tf.Variable(-1, dtype=tf.int64, trainable=False)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        token = _recording.set(self)
+        try:
+            yield
+        finally:
+            _recording.reset(token)
+
+    def record(self, holds: tf.Tensor, message: str) -> None:
+        self._first.assign(tf.where(self.clean() & ~holds, tf.constant(len(self._messages), tf.int64), self._first))
+        self._messages.append(message)
+
+    def clean(self) -> tf.Tensor:
+        return self._first < 0
+
+    def raise_first(self) -> None:
+        if (first := int(self._first.numpy())) >= 0:
+            self._first.assign(-1)
+            raise Fault(self._messages[first])
+
+
+_recording: contextvars.ContextVar[FaultLog | None] = contextvars.ContextVar("fault_log", default=None)
+
+
+def check(condition: tf.Tensor, message: str) -> None:
+    """Reports `message` unless every element of `condition` is true."""
+    holds = tf.reduce_all(condition)
+    if tf.executing_eagerly():
+        if not holds:
+            raise Fault(message)
+    elif (log := _recording.get()) is not None:
+        log.record(holds, message)
+    else:
+        tf.debugging.Assert(holds, [message])
+
+
+def check_finite(values: Any, name: str) -> None:
+    """Reports NaN or infinity anywhere in a nest, naming the leaf."""
+    for path, value in keras.tree.flatten_with_path(values):
+        if value.dtype.is_floating:
+            check(tf.math.is_finite(value), f"{'/'.join([name, *map(str, path)])} is NaN or infinite")
+
+
+def check_counts(minimum: int, **arguments: Any) -> None:
+    """Refuses a constructor's arguments unless they are whole numbers of at least `minimum`."""
+    for name, value in arguments.items():
+        if not isinstance(value, numbers.Integral) or int(value) < minimum:
+            raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}")
+
+
+def check_fractions(**arguments: Any) -> None:
+    """Refuses a constructor's arguments unless they lie in [0, 1]."""
+    for name, value in arguments.items():
+        if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+            raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}")

@@ -1,0 +1,105 @@
+"""Observers that summarise the trajectories that they are called with."""
+
+import abc
+
+import tensorflow as tf
+
+from tfrl.faults import check_counts
+from tfrl.state import Stateful
+from tfrl.trajectories import Trajectory, count
+
+
+class Metric(Stateful, abc.ABC):
+    """`name` is the metric's column in `metrics.csv`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @abc.abstractmethod
+    def __call__(self, trajectory: Trajectory) -> None: ...
+
+    @abc.abstractmethod
+    def result(self) -> tf.Tensor: ...
+
+    def reset(self) -> None:
+        for variable in self.variables.values():
+            variable.assign(tf.zeros_like(variable))
+
+
+class _Counter(Metric):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def result(self) -> tf.Tensor:
+        return self._count.value()
+
+
+class EnvironmentSteps(_Counter):
+    """Steps, summed over the batch. Boundary steps do not count."""
+
+    def __init__(self, name: str = "steps") -> None:
+        super().__init__(name)
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        self._count.assign_add(count(~trajectory.is_boundary()))
+
+
+class NumberOfEpisodes(_Counter):
+    """Episodes that have ended, summed over the batch."""
+
+    def __init__(self, name: str = "episodes") -> None:
+        super().__init__(name)
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        self._count.assign_add(count(trajectory.is_last()))
+
+
+class _EpisodeAverage(Metric):
+    """The mean, over the latest `buffer_size` episodes, of a sum along each. It is 0 until one has ended."""
+
+    def __init__(self, name: str, batch_size: int, buffer_size: int) -> None:
+        super().__init__(name)
+        check_counts(1, batch_size=batch_size, buffer_size=buffer_size)
+        self._size = buffer_size
+        self._running = tf.Variable(tf.zeros([batch_size], tf.float64), trainable=False)
+        self._finished = tf.Variable(tf.zeros([buffer_size + 1], tf.float64), trainable=False)  # The last is a bin.
+        self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def result(self) -> tf.Tensor:
+        held = tf.cast(tf.clip_by_value(self._count, 1, self._size), tf.float64)
+        return tf.cast(tf.reduce_sum(self._finished[:-1]) / held, tf.float32)
+
+    def _add(self, trajectory: Trajectory, amounts: tf.Tensor) -> None:
+        if not self._running.shape.is_compatible_with(amounts.shape):
+            raise ValueError(f"{self.name} has batch_size {self._running.shape[0]}; got a batch of {amounts.shape}")
+        zero = tf.zeros([], tf.float64)
+        running = tf.where(trajectory.is_first(), zero, self._running) + tf.cast(amounts, tf.float64)
+        ended = trajectory.is_last()
+        number = self._count + tf.cumsum(tf.cast(ended, tf.int64), exclusive=True)
+        total = self._count + count(ended)
+        kept = ended & (number >= total - self._size)  # More may end at once than the ring holds.
+        slot = tf.where(kept, number % self._size, tf.constant(self._size, tf.int64))
+        self._finished.scatter_update(tf.IndexedSlices(tf.where(kept, running, zero), slot))
+        self._running.assign(running)
+        self._count.assign(total)
+
+
+class AverageReturnMetric(_EpisodeAverage):
+    """The mean undiscounted return of the latest episodes."""
+
+    def __init__(self, name: str = "train_return", batch_size: int = 1, buffer_size: int = 10) -> None:
+        super().__init__(name, batch_size, buffer_size)
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        self._add(trajectory, trajectory.reward)
+
+
+class AverageEpisodeLengthMetric(_EpisodeAverage):
+    """The mean number of steps in the latest episodes."""
+
+    def __init__(self, name: str = "episode_length", batch_size: int = 1, buffer_size: int = 10) -> None:
+        super().__init__(name, batch_size, buffer_size)
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        self._add(trajectory, ~trajectory.is_boundary())

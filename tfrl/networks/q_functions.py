@@ -1,0 +1,122 @@
+"""Q heads: one dense layer on an encoder's features. Axes: B batch, A actions, N quantiles."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tfrl.faults import check_counts
+from tfrl.networks import forwarders
+from tfrl.ops import quantile_midpoints
+
+
+class QFunctionOutput(NamedTuple):
+    """Discrete: [B,A], [B,A,N] and [1,N]. Continuous: [B,1], [B,N] and [1,N]. A mean head gives only `q_value`."""
+
+    q_value: Any
+    quantiles: Any = None
+    taus: Any = None
+
+
+class QFunction(keras.Layer):
+    """What the heads share. `sizes` are the head's other arguments, by name."""
+
+    forwarder_class: ClassVar[type[forwarders.QFunctionForwarder]]
+
+    def __init__(self, encoder: keras.Layer, sizes: dict[str, int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_counts(1, **sizes)
+        if not isinstance(encoder, keras.Layer):
+            raise ValueError(f"encoder must be a Keras layer, such as VectorEncoder(); got {encoder!r}")
+        self.encoder = encoder
+        self._sizes = sizes
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"encoder": keras.saving.serialize_keras_object(self.encoder), **self._sizes}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "QFunction":
+        return cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
+
+    def _build(self, units: int, *shapes: Any) -> None:
+        features = self.encoder(*(keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes))
+        if len(features.shape) != 2:
+            raise ValueError(f"encoder must give features [B,D]; got shape {features.shape}")
+        self.dense = keras.layers.Dense(units, dtype=self.dtype_policy)
+        self.dense.build(features.shape)
+
+    def _values(self, *inputs: Any, training: bool) -> tf.Tensor:
+        return self.dense(self.encoder(*inputs, training=training))
+
+
+def _with_quantiles(quantiles: tf.Tensor, keepdims: bool) -> QFunctionOutput:
+    taus = tf.constant(quantile_midpoints(quantiles.shape[-1])[None])
+    return QFunctionOutput(tf.reduce_mean(quantiles, axis=-1, keepdims=keepdims), quantiles, taus)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class DiscreteQRQFunction(QFunction):
+    """N quantiles of each action's return, laid out action by action."""
+
+    forwarder_class = forwarders.DiscreteQRQFunctionForwarder
+
+    def __init__(self, encoder: keras.Layer, action_size: int, n_quantiles: int = 32, **kwargs: Any) -> None:
+        super().__init__(encoder, {"action_size": action_size, "n_quantiles": n_quantiles}, **kwargs)
+        self.action_size, self.n_quantiles = action_size, n_quantiles
+
+    def build(self, x_shape: Any) -> None:
+        self._build(self.action_size * self.n_quantiles, x_shape)
+
+    def call(self, x: Any, training: bool = False) -> QFunctionOutput:
+        quantiles = tf.reshape(self._values(x, training=training), [-1, self.action_size, self.n_quantiles])
+        return _with_quantiles(quantiles, keepdims=False)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class ContinuousQRQFunction(QFunction):
+    """N quantiles of the return, on an encoder that takes the action too."""
+
+    forwarder_class = forwarders.ContinuousQRQFunctionForwarder
+
+    def __init__(self, encoder: keras.Layer, n_quantiles: int = 32, **kwargs: Any) -> None:
+        super().__init__(encoder, {"n_quantiles": n_quantiles}, **kwargs)
+        self.n_quantiles = n_quantiles
+
+    def build(self, x_shape: Any, action_shape: Any) -> None:
+        self._build(self.n_quantiles, x_shape, action_shape)
+
+    def call(self, x: Any, action: tf.Tensor, training: bool = False) -> QFunctionOutput:
+        return _with_quantiles(self._values(x, action, training=training), keepdims=True)
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class DiscreteMeanQFunction(QFunction):
+    """Each action's expected return."""
+
+    forwarder_class = forwarders.DiscreteMeanQFunctionForwarder
+
+    def __init__(self, encoder: keras.Layer, action_size: int, **kwargs: Any) -> None:
+        super().__init__(encoder, {"action_size": action_size}, **kwargs)
+        self.action_size = action_size
+
+    def build(self, x_shape: Any) -> None:
+        self._build(self.action_size, x_shape)
+
+    def call(self, x: Any, training: bool = False) -> QFunctionOutput:
+        return QFunctionOutput(self._values(x, training=training))
+
+
+@keras.saving.register_keras_serializable("tfrl")
+class ContinuousMeanQFunction(QFunction):
+    """The expected return, on an encoder that takes the action too."""
+
+    forwarder_class = forwarders.ContinuousMeanQFunctionForwarder
+
+    def __init__(self, encoder: keras.Layer, **kwargs: Any) -> None:
+        super().__init__(encoder, {}, **kwargs)
+
+    def build(self, x_shape: Any, action_shape: Any) -> None:
+        self._build(1, x_shape, action_shape)
+
+    def call(self, x: Any, action: tf.Tensor, training: bool = False) -> QFunctionOutput:
+        return QFunctionOutput(self._values(x, action, training=training))

@@ -1,0 +1,6 @@
+"""Rules that turn time steps into actions."""
+
+from tfrl.policies.base import Policy
+from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy
+
+__all__ = ["EpsilonGreedyPolicy", "GreedyPolicy", "Policy"]

@@ -1,0 +1,50 @@
+"""The policy protocol."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.faults import FaultLog
+from tfrl.state import Stateful
+from tfrl.trajectories import PolicyStep, TimeStep, restart
+
+
+class Policy(Stateful, abc.ABC):
+    """Subclasses write `_action` on batched tensors.
+
+    tfrl's own policies are feed-forward. The drivers carry a state for those that are not.
+    """
+
+    def __init__(
+        self, time_step_spec: TimeStep, action_spec: Any, policy_state_spec: Any = (), info_spec: Any = ()
+    ) -> None:
+        self.time_step_spec = time_step_spec
+        self.action_spec = action_spec
+        self.policy_state_spec = policy_state_spec
+        self.info_spec = info_spec
+        self._faults = FaultLog()
+        # One graph for every batch size. XLA would compile anew, and keep, a program for each.
+        signature = specs.batched((time_step_spec, policy_state_spec))
+        self._graph = tf.function(self._action, input_signature=signature, autograph=False)
+
+    def get_initial_state(self, batch_size: int) -> Any:
+        return specs.zeros(self.policy_state_spec, batch_size)
+
+    def action(self, time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
+        """Acts on a batch of time steps, given as arrays or tensors."""
+        time_step = specs.conform(time_step, self.time_step_spec, "time_step")
+        if not tf.executing_eagerly():
+            return self._action(time_step, policy_state)
+        with self._faults.recording():
+            step = self._graph(time_step, policy_state)
+        self._faults.raise_first()
+        return step
+
+    def serve(self, observation: Any) -> dict[str, tf.Tensor]:
+        """What an export answers: `action`, and whatever else the policy can tell."""
+        return {"action": self._action(restart(observation), ()).action}
+
+    @abc.abstractmethod
+    def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep: ...

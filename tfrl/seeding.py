@@ -1,0 +1,66 @@
+"""Random streams that one run seed fixes, and that a checkpoint resumes."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.state import Stateful
+
+
+def derive_seed(seed: int, name: str) -> int:
+    """A 62-bit seed for one named use of `seed`, independent of its other uses."""
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"seed must be a whole number, at least 0; got {seed!r}")
+    return int(np.random.SeedSequence(int(seed), spawn_key=tuple(name.encode())).generate_state(1, np.uint64)[0]) >> 2
+
+
+@contextlib.contextmanager
+def seeded_layers(seed: int) -> Iterator[None]:
+    """Fixes the weights of Keras layers made inside. Keras seeds each initializer from Python's generator."""
+    outer = random.getstate()
+    random.seed(derive_seed(seed, "weights"))
+    try:
+        yield
+    finally:
+        random.setstate(outer)
+
+
+class RandomStream(Stateful):
+    """A stretch of SplitMix64 (Steele, Lea and Flood, 2014) that begins where `seed` and `name` say.
+
+    Draw number n is a hash of n, in a few elementwise integer ops. XLA fuses them into the op that uses the draw, so
+    there is no sampling kernel to amortise, and the numbers are the same eagerly, in a graph and under XLA.
+    """
+
+    def __init__(self, seed: int, name: str) -> None:
+        self._name = name
+        self._position = tf.Variable(derive_seed(seed, name), dtype=tf.int64, trainable=False)
+
+    def reseed(self, seed: int) -> None:
+        self._position.assign(derive_seed(seed, self._name))
+
+    def uniform(self, shape: Any, low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
+        """float32 in [low, high)."""
+        unit = tf.cast(self._bits(shape, 24), tf.float32) * 2.0**-24
+        return low + unit * (np.float32(high) - np.float32(low))
+
+    def integers(self, shape: Any, bound: Any) -> tf.Tensor:
+        """int64 in [0, bound)."""
+        return self._bits(shape, 63) % tf.cast(bound, tf.int64)
+
+    def seed(self) -> tf.Tensor:
+        """A fresh seed for a `tf.random.stateless_*` op or a TensorFlow Probability sampler."""
+        return tf.cast(self._bits([2], 31), tf.int32)
+
+    def _bits(self, shape: Any, width: int) -> tf.Tensor:
+        size = tf.cast(tf.reduce_prod(tf.cast(shape, tf.int32)), tf.int64)
+        index = self._position + tf.reshape(tf.range(size), shape)
+        self._position.assign_add(size)
+        bits = tf.cast(index, tf.uint64) * np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            bits = tf.bitwise.bitwise_xor(bits, tf.bitwise.right_shift(bits, np.uint64(shift))) * np.uint64(factor)
+        return tf.cast(tf.bitwise.right_shift(bits, np.uint64(64 - width)), tf.int64)

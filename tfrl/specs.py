@@ -1,0 +1,79 @@
+"""The shapes, types and bounds of what an environment takes and gives. A spec leaves the batch axis out."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfrl.trajectories import PolicyStep, TimeStep, Trajectory, from_transition
+
+TensorSpec = tf.TensorSpec
+
+
+class BoundedTensorSpec(tf.TensorSpec):
+    """A spec with inclusive bounds, which broadcast to its shape."""
+
+    def __init__(self, shape: Any, dtype: Any, minimum: Any, maximum: Any, name: str | None = None) -> None:
+        super().__init__(shape, dtype, name)
+        self.minimum = np.array(minimum, self.dtype.as_numpy_dtype)
+        self.maximum = np.array(maximum, self.dtype.as_numpy_dtype)
+        for bound in (self.minimum, self.maximum):
+            if np.broadcast_shapes(bound.shape, tuple(self.shape)) != tuple(self.shape):
+                raise ValueError(f"bounds of shape {bound.shape} do not broadcast to the spec's shape {self.shape}")
+        if np.any(self.minimum > self.maximum):
+            raise ValueError(f"minimum {self.minimum} is above maximum {self.maximum}")
+
+    def _serialize(self) -> tuple[Any, ...]:
+        # TensorFlow derives equality and hashing from this.
+        return self.shape, self.dtype, self.minimum, self.maximum, self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundedTensorSpec, self._serialize()
+
+    def __repr__(self) -> str:
+        bounds = f"minimum={self.minimum.tolist()}, maximum={self.maximum.tolist()}"
+        return f"BoundedTensorSpec(shape={self.shape}, dtype={self.dtype.name}, {bounds})"
+
+
+def time_step_spec(observation_spec: Any) -> TimeStep:
+    return TimeStep(
+        step_type=TensorSpec([], tf.int32),
+        reward=TensorSpec([], tf.float32),
+        discount=BoundedTensorSpec([], tf.float32, 0.0, 1.0),
+        observation=observation_spec,
+    )
+
+
+def trajectory_spec(time_step_spec: TimeStep, action_spec: Any, info_spec: Any = ()) -> Trajectory:
+    return from_transition(time_step_spec, PolicyStep(action_spec, (), info_spec), time_step_spec)
+
+
+def batched(spec: Any, batch_size: int | None = None) -> Any:
+    """A nest of plain specs, with a batch axis in front."""
+    return tf.nest.map_structure(lambda leaf: TensorSpec([batch_size, *leaf.shape], leaf.dtype), spec)
+
+
+def zeros(spec: Any, batch_size: int) -> Any:
+    return tf.nest.map_structure(lambda leaf: tf.zeros([batch_size, *leaf.shape], leaf.dtype), spec)
+
+
+def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) -> Any:
+    """A batch of lists, arrays or tensors as tensors of the spec's types. Another shape is an error."""
+
+    def convert(leaf: tf.TensorSpec, value: Any) -> tf.Tensor:
+        value = value if tf.is_tensor(value) else np.asarray(value)
+        if not leaf.shape.is_compatible_with(value.shape):
+            raise ValueError(f"{name} must have shape {leaf.shape}, batch axis first; got {value.shape}")
+        if leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
+            raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
+        return tf.cast(value, leaf.dtype)
+
+    return keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
+
+
+def action_count(action_spec: Any, user: str) -> int:
+    """The number of actions in a spec of one bounded integer. `user` names who needs it to be one."""
+    if not (isinstance(action_spec, BoundedTensorSpec) and action_spec.dtype.is_integer and action_spec.shape == []):
+        raise ValueError(f"{user} needs one discrete action, but the action space is {action_spec}")
+    return int(action_spec.maximum) - int(action_spec.minimum) + 1

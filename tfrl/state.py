@@ -1,0 +1,78 @@
+"""Finds the variables that an object holds, so that a checkpoint misses none."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+class Stateful:
+    """A part of a run. All its state is in variables that its constructor made."""
+
+    @property
+    def variables(self) -> dict[str, tf.Variable]:
+        return named_variables(self)
+
+
+def named_variables(root: Any) -> dict[str, tf.Variable]:
+    """Every variable under `root`, once, named by its shortest path.
+
+    The search enters containers, `Stateful`s, `tf.Module`s and Keras objects. `tf.Module.variables` would not do: it
+    misses Keras 3 layers, and `tf.train.Checkpoint` misses their seed state.
+    """
+    found, seen, queue = {}, set(), collections.deque([("", root)])
+    while queue:
+        path, node = queue.popleft()
+        node = node.value if isinstance(node, keras.Variable) else node
+        if id(node) not in seen:
+            seen.add(id(node))
+            if isinstance(node, tf.Variable):
+                found[path.lstrip("/")] = node
+            queue.extend((f"{path}/{name}", child) for name, child in _children(node))
+    return found
+
+
+def _children(node: Any) -> list[tuple[Any, Any]]:
+    if isinstance(node, keras.Layer | keras.optimizers.Optimizer):
+        return list(enumerate(node.variables))
+    if isinstance(node, Stateful | tf.Module):
+        node = vars(node)
+    if isinstance(node, Mapping):
+        return sorted(node.items(), key=lambda item: str(item[0]))
+    if isinstance(node, list | tuple):
+        return list(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
+    return []
+
+
+class Slots(Stateful):
+    """Variables that hold a nest of tensors, each with `rows` in front of its spec's shape."""
+
+    def __init__(self, spec: Any, rows: int) -> None:
+        self._spec = spec
+        self._values = tf.nest.map_structure(
+            lambda leaf: tf.Variable(tf.zeros([rows, *leaf.shape], _stored_type(leaf.dtype)), trainable=False), spec
+        )
+
+    def read(self, rows: tf.Tensor | None = None) -> Any:
+        """All rows, or those at the given indices."""
+        return tf.nest.map_structure(
+            lambda slot, leaf: tf.cast(slot.value() if rows is None else slot.sparse_read(rows), leaf.dtype),
+            self._values,
+            self._spec,
+        )
+
+    def write(self, values: Any, rows: tf.Tensor | None = None) -> None:
+        tf.nest.assert_same_structure(self._values, values, check_types=False)
+        for slot, value in zip(tf.nest.flatten(self._values), tf.nest.flatten(values), strict=True):
+            value = tf.cast(value, slot.dtype)
+            if rows is None:
+                slot.assign(value)
+            else:
+                slot.scatter_update(tf.IndexedSlices(value, rows))
+
+
+def _stored_type(dtype: tf.DType) -> tf.DType:
+    # TensorFlow pins int32 variables to the host, which would cost a GPU a copy at every step.
+    return tf.uint32 if dtype == tf.int32 else dtype

@@ -1,0 +1,1 @@
+"""The training loop, how it is compiled, and the run folder that it fills."""

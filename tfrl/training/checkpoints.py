@@ -1,0 +1,105 @@
+"""Checkpoints: one HDF5 file each, with a dataset for every variable and a JSON record for the rest.
+
+Variables are copied a block at a time, so a large replay is never in memory twice. `tf.train.Checkpoint` would
+restore each variable through a whole second tensor.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import tensorflow as tf
+
+FORMAT_VERSION = 1
+_BLOCK_BYTES = 4 << 20
+_KEPT = 2
+
+
+def latest(folder: Path) -> Path | None:
+    return max(_saved(folder), default=None)
+
+
+def save(folder: Path, steps: int, variables: dict[str, tf.Variable], record: dict[str, Any]) -> Path:
+    """Writes a checkpoint whole or not at all, then deletes all but the newest two."""
+    folder.mkdir(exist_ok=True)
+    partial, path = folder / "partial.h5", folder / f"step-{steps:012d}.h5"
+    with partial.open("w+b") as stream:
+        with h5py.File(stream, "w") as file:
+            file.attrs["format_version"] = FORMAT_VERSION
+            file["record"] = json.dumps(record)
+            for name, variable in variables.items():
+                _write(file, f"variables/{name}", variable)
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.replace(path)
+    for old in sorted(_saved(folder))[:-_KEPT]:
+        old.unlink()
+    return path
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with _open(path) as file:
+        return json.loads(file["record"][()])
+
+
+def restore(path: Path, variables: dict[str, tf.Variable]) -> None:
+    """Loads every variable. If the file holds other variables than these, it changes none."""
+    with _open(path) as file:
+        names: list[str] = []
+        file["variables"].visit(names.append)
+        stored = {name: item for name in names if isinstance(item := file["variables"][name], h5py.Dataset)}
+        for name in sorted(stored.keys() | variables.keys()):
+            there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
+            if there != here:
+                raise ValueError(f"{path} is from a run with other settings: {name} is {there} there and {here} here")
+        for name, variable in variables.items():
+            _read(stored[name], variable)
+
+
+def _saved(folder: Path) -> Iterator[Path]:
+    return folder.glob(f"step-{'[0-9]' * 12}.h5")
+
+
+def _open(path: Path) -> h5py.File:
+    try:
+        file = h5py.File(path)
+    except OSError as error:
+        raise OSError(f"cannot read the checkpoint {path}; delete it to go on from the one before: {error}") from error
+    if (version := file.attrs.get("format_version")) != FORMAT_VERSION:
+        file.close()
+        raise ValueError(f"{path} has format version {version}, and this tfrl reads version {FORMAT_VERSION}")
+    return file
+
+
+def _block_rows(variable: tf.Variable) -> int | None:
+    """The rows in one block, or None if the whole variable fits in one."""
+    if math.prod(variable.shape) * variable.dtype.size <= _BLOCK_BYTES:
+        return None
+    return max(1, _BLOCK_BYTES // (math.prod(variable.shape[1:]) * variable.dtype.size))
+
+
+def _write(file: h5py.File, name: str, variable: tf.Variable) -> None:
+    if (rows := _block_rows(variable)) is None:
+        file[name] = variable.numpy()
+        return
+    dataset = file.create_dataset(
+        name, variable.shape, variable.dtype.as_numpy_dtype, chunks=(rows, *variable.shape[1:])
+    )
+    for start in range(0, len(dataset), rows):
+        block = variable.sparse_read(tf.range(start, min(start + rows, len(dataset)))).numpy()
+        if block.view(np.uint8).any():  # Unwritten blocks read as zeros, so replay's empty part takes no disk.
+            dataset[start : start + rows] = block
+
+
+def _read(dataset: h5py.Dataset, variable: tf.Variable) -> None:
+    if (rows := _block_rows(variable)) is None:
+        variable.assign(dataset[()])
+        return
+    for start in range(0, len(dataset), rows):
+        block = dataset[start : start + rows]
+        variable.scatter_update(tf.IndexedSlices(block, tf.range(start, start + len(block))))

@@ -1,0 +1,136 @@
+"""Gin files: what they can name, where they are found, and what to say when they are wrong."""
+
+import difflib
+import inspect
+import re
+import tokenize
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gin
+import keras
+from gin import config_parser
+
+from tfrl import agents, environments, metrics, networks
+from tfrl.data import ReplayBuffer
+from tfrl.training import shipped
+from tfrl.training.trainer import Trainer
+
+_REGISTERED: dict[str, list[str]] = {}  # Each name, and its parameters.
+
+
+def register(target: Any, module: str) -> Any:
+    """Makes `target` configurable. Its parameters are listed, or `**kwargs` would let a misspelt one through."""
+    parameters = _REGISTERED[target.__name__] = _parameters(target)
+    return gin.external_configurable(target, module=module, allowlist=parameters)
+
+
+def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
+    """Replaces gin's state by that of the files, each a path or a shipped name, and then the bindings."""
+    gin.clear_config()
+    paths = [shipped.find(file) for file in files]
+    for folder in (*(path.parent for path in paths), shipped.FOLDER):
+        gin.add_config_file_search_path(str(folder))
+    for path in paths:
+        with path.open(encoding="utf-8-sig") as file:
+            _parse(file, str(path))
+    for binding in bindings:
+        _parse(binding, f"the binding {binding!r}")
+    try:
+        gin.finalize()
+    except ValueError as error:
+        raise ValueError(
+            re.sub(r"No bindings specified for '(.*)/gin.macro'(?s:.*)", r"%\1 has no value", str(error))
+        ) from None
+
+
+def values(text: str) -> dict[str, str]:
+    """The bindings in a config's text, from `Name.parameter` to the value as gin would write it."""
+    return {
+        "/".join(filter(None, [item.scope, ".".join(filter(None, [item.selector, item.arg_name]))])): repr(item.value)
+        for item in config_parser.ConfigParser(text, _Verbatim())
+        if isinstance(item, config_parser.BindingStatement)
+    }
+
+
+class _Reference(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Verbatim(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
+        return _Reference(f"@{scoped_configurable_name}{'()' if evaluate else ''}")
+
+    def macro(self, macro_name: str) -> _Reference:
+        return _Reference(f"%{macro_name}")
+
+
+def _parse(source: Any, name: str) -> None:
+    try:
+        gin.parse_config(source)
+    except SyntaxError as error:
+        token = re.search(r"Failed to parse token (.*)", error.msg)
+        cause = f"{token[1]} is not a value: text needs quotes, and a class needs @" if token else error.msg
+        where = f"{error.filename}, line {error.lineno}" if error.filename else name
+        raise ValueError(f"{where}: {cause}") from None
+    except tokenize.TokenError:
+        raise ValueError(f"{name}: a bracket or a quote is never closed") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{name} is not UTF-8 text") from None
+    except (ValueError, ImportError, OSError) as error:
+        place = re.search(r'In file "(.*)", line (\d+)', str(error))
+        raise ValueError(f"{f'{place[1]}, line {place[2]}' if place else name}: {_explain(str(error))}") from None
+
+
+def _explain(message: str) -> str:
+    """The first line of gin's message, with the nearest name if it is about an unknown one."""
+    if match := re.match(r"Configurable '(.+?)' doesn't (?:include kwarg|have a parameter named) '(\w+)'", message):
+        owner, name = match.groups()
+        known = _REGISTERED.get(owner.rpartition(".")[2]) or _parameters(gin.get_configurable(owner))
+        return f"{owner} has no parameter {name!r}{_nearest(name, known)}"
+    if match := re.match(r"No configurable matching (?:reference )?'@?(?:.*/)?([\w.]+)", message):
+        return f"nothing is called {match[1]!r}{_nearest(match[1], list(_REGISTERED))}"
+    return message.partition("\n")[0]
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    spellings = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0)
+    return f"; the nearest name is {spellings[nearest[0]]!r}" if nearest else ""
+
+
+def _parameters(target: Any) -> list[str]:
+    """The names that `target` takes, with those that its `**kwargs` passes on to base classes."""
+    names = []
+    for function in (
+        [vars(c)["__init__"] for c in target.__mro__ if "__init__" in vars(c)] if inspect.isclass(target) else [target]
+    ):
+        parameters = inspect.signature(function).parameters.values()
+        names += [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name != "self"]
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+            break
+    return names
+
+
+def _classes(module: Any, base: type) -> Iterator[type]:
+    for _, member in inspect.getmembers(module, inspect.isclass):
+        if issubclass(member, base) and member is not base and not inspect.isabstract(member):
+            yield member
+
+
+for _module, _base in (
+    (agents, agents.Agent),
+    (environments, environments.Environment),
+    (metrics, metrics.Metric),
+    (networks, keras.Layer),
+    (keras.optimizers, keras.optimizers.Optimizer),
+    (keras.optimizers.schedules, keras.optimizers.schedules.LearningRateSchedule),
+):
+    for _class in _classes(_module, _base):
+        register(_class, _module.__name__)
+for _class in (keras.layers.Normalization, keras.layers.Rescaling):
+    register(_class, "keras.layers")
+register(ReplayBuffer, "tfrl.data")
+register(Trainer, "tfrl")

@@ -1,0 +1,93 @@
+"""The one place that decides how a function runs: under XLA, as a graph, or eagerly."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+MODES = ("xla", "graph", "eager")
+_PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_CONVOLUTIONS = {"Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+
+
+class Compiler:
+    """Puts each function under XLA unless something in it stands in the way.
+
+    A loop is compiled from the inside out, so whatever can run under XLA does, even when the loop around it cannot.
+    `mode` and `reason` describe the function compiled last.
+
+    Args:
+        requested: None to choose. "xla" insists on XLA, "graph" keeps loops out of it, and "eager" compiles nothing.
+        kept: The mode that a resumed run had. It stands unless another is requested, since rounding differs.
+    """
+
+    def __init__(self, requested: str | None = None, kept: str | None = None) -> None:
+        if requested not in (None, *MODES):
+            raise ValueError(f"mode must be one of {', '.join(MODES)}, or None; got {requested!r}")
+        self._requested = requested or kept
+        self._why = "as asked" if requested else "as before"
+        self.mode, self.reason = "eager", f"nothing is compiled, {self._why}"
+
+    def step(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+        """Compiles a function whose arguments have the given specs."""
+        return self._compile(function, signature, is_loop=False)
+
+    def loop(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
+        """The same, for a function that repeats steps."""
+        return self._compile(function, signature, is_loop=True)
+
+    def _compile(self, function: Callable[..., Any], signature: tuple[Any, ...], is_loop: bool) -> Callable[..., Any]:
+        if self._requested == "eager":
+            return _within(_eagerly, function)
+        traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+        self.mode, self.reason = self._choose(op_types(traced), is_loop)
+        if self.mode == "xla":
+            return tf.function(
+                lambda *args: traced(*args), input_signature=signature, jit_compile=True, autograph=False
+            )
+        if self._requested == "xla":
+            raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
+        # Steps follow one another, so handing each op to a thread pool only adds latency.
+        return _within(lambda: tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"), traced)
+
+    def _choose(self, ops: set[str], is_loop: bool) -> tuple[str, str]:
+        if ops & _PYTHON_CALLS:
+            return "python", "a graph loop calls out to Python between XLA steps"
+        if missing := sorted(op for op in ops if not has_kernel(op, "XLA_CPU_JIT")):
+            return "graph", f"XLA has no kernel for {', '.join(missing)}"
+        if is_loop and self._requested == "graph":
+            return "graph", f"a graph loop around XLA steps, {self._why}"
+        if is_loop and self._requested != "xla" and ops & _CONVOLUTIONS and not tf.config.list_logical_devices("GPU"):
+            return "graph", "on a CPU, convolutions are slow inside an XLA loop"
+        return "xla", "the whole loop is one XLA program"
+
+
+def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:
+    """The kinds of op in a traced function, and in every function that it calls."""
+    graph = traced.graph.as_graph_def()
+    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+    return {node.op for node in nodes} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
+
+
+def has_kernel(op: str, device_type: str) -> bool:
+    return any(kernel.device_type == device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel)
+
+
+@contextlib.contextmanager
+def _eagerly() -> Iterator[None]:
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
+def _within(context: Callable[[], Any], function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any) -> Any:
+        with context() if tf.executing_eagerly() else contextlib.nullcontext():
+            return function(*args)
+
+    return call

@@ -1,0 +1,100 @@
+"""A policy as a SavedModel that needs nothing but TensorFlow."""
+
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.environments import Environment
+from tfrl.evaluation import Rollouts
+from tfrl.policies import Policy
+from tfrl.seeding import derive_seed
+from tfrl.training.execution import Compiler
+from tfrl.trajectories import PolicyStep, TimeStep
+
+
+def export_policy(
+    policy: Policy, path: str | Path, train_step: int = 0, metadata: Mapping[str, Any] | None = None
+) -> None:
+    """Writes `policy` to the folder `path`, which must be new, empty, or an earlier export.
+
+    `train_step` and the numbers or strings in `metadata` come back from `get_train_step` and `get_metadata`.
+    """
+    path = Path(path).resolve()
+    if path.exists() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
+        raise FileExistsError(f"{path} holds files that are not a SavedModel, so the export will not replace it")
+    module, signatures = _endpoints(policy, train_step, {"format_version": 1, **(metadata or {})})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch:
+        fresh = Path(scratch, "new")
+        tf.saved_model.save(module, fresh, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+        if path.exists():
+            path.rename(Path(scratch, "old"))
+        fresh.rename(path)
+
+
+def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
+    """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
+    if not (path / "saved_model.pb").exists():
+        raise FileNotFoundError(f"there is no exported policy in {path}")
+    model, inputs = tf.saved_model.load(path), _named(environment.observation_spec(), "observation")
+    expected = model.signatures["serving_default"].structured_input_signature[1]
+    if expected != inputs:
+        raise ValueError(f"the policy takes {_describe(expected)}, but the environment gives {_describe(inputs)}")
+
+    def serve(observation: Any) -> dict[str, tf.Tensor]:
+        return model.signatures["serving_default"](**dict(zip(inputs, tf.nest.flatten(observation), strict=True)))
+
+    return Rollouts(environment, serve, Compiler().loop).score(episodes, derive_seed(seed, "export"))
+
+
+def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tuple[tf.Module, dict[str, Any]]:
+    """TF-Agents' `PolicySaver` interface. Its methods take nests, and its signatures take flat, named tensors."""
+
+    def traced(function: Callable[..., Any], *signature: Any) -> Any:
+        return tf.function(function, input_signature=signature, autograph=False)
+
+    def action(time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
+        return policy.action(TimeStep(*time_step), policy_state)
+
+    def flat_action(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"action": module.action(tf.nest.pack_sequence_as(step_spec, tensors), ()).action}
+
+    def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
+        return policy.serve(tf.nest.pack_sequence_as(step_spec.observation, tensors))
+
+    step_spec = policy.time_step_spec
+    observation = _named(step_spec.observation, "observation").values()
+    header = _named(step_spec._asdict() | {"observation": ()}, "")
+    module = tf.Module()
+    module.action = traced(action, specs.batched(step_spec), ())
+    module.get_initial_state = tf.function(lambda batch_size=None: (), autograph=False)
+    module.get_initial_state.get_concrete_function(None)
+    module.get_train_step = traced(lambda: tf.constant(train_step, tf.int64))
+    module.get_metadata = traced(lambda: {name: tf.constant(value) for name, value in metadata.items()})
+    signatures = {
+        "serving_default": traced(serve, *observation).get_concrete_function(),
+        "action": traced(flat_action, *(header[name] for name in TimeStep._fields[:3]), *observation),
+        "get_initial_state": module.get_initial_state.get_concrete_function(tf.TensorSpec([], tf.int32, "batch_size")),
+        "get_train_step": module.get_train_step,
+        "get_metadata": module.get_metadata,
+    }
+    module.model_variables = list(policy.variables.values())
+    return module, signatures
+
+
+def _named(spec: Any, name: str) -> dict[str, tf.TensorSpec]:
+    """Batched specs, in `tf.nest` order: a dict's are named by key, and anything else by `name` and position."""
+    named = {}
+    for path, leaf in keras.tree.flatten_with_path(specs.batched(spec)):
+        key = "_".join(map(str, path if isinstance(spec, Mapping) else (name, *path)))
+        named[key] = tf.TensorSpec(leaf.shape, leaf.dtype, key)
+    return named
+
+
+def _describe(inputs: dict[str, tf.TensorSpec]) -> str:
+    return ", ".join(f"{name} {spec.dtype.name}{spec.shape.as_list()[1:]}" for name, spec in inputs.items())

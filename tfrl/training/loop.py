@@ -1,0 +1,112 @@
+"""The training loop: act, step, observe, and make the updates that have come due."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.agents import Agent
+from tfrl.data import ReplayBuffer
+from tfrl.drivers import Driver
+from tfrl.environments import Environment
+from tfrl.faults import FaultLog, check_counts
+from tfrl.metrics import AverageReturnMetric, EnvironmentSteps, Metric, NumberOfEpisodes
+from tfrl.state import Stateful
+from tfrl.training.execution import Compiler
+from tfrl.trajectories import PolicyStep, TimeStep
+
+
+class TrainingLoop(Stateful):
+    """Everything that learning depends on. `Trainer` describes the arguments.
+
+    Updates are due by the absolute step count alone, so it makes no difference where a chunk begins and ends.
+    """
+
+    def __init__(
+        self,
+        environment: Environment,
+        agent: Agent,
+        replay: ReplayBuffer,
+        metrics: Sequence[Metric],
+        batch_size: int,
+        collect_steps: int,
+        updates: int,
+        warmup_steps: int,
+    ) -> None:
+        check_counts(1, batch_size=batch_size, collect_steps=collect_steps, updates=updates)
+        check_counts(0, warmup_steps=warmup_steps)
+        if tf.nest.flatten(agent.collect_policy.policy_state_spec):
+            raise ValueError("Trainer takes feed-forward policies only, and this agent's has a state")
+        self.environment, self.agent, self.replay = environment, agent, replay
+        self._batch_size, self._collect_steps, self._updates = batch_size, collect_steps, updates
+        self.warmup_steps = max(warmup_steps, environment.batch_size * agent.train_sequence_length)
+
+        self.steps = EnvironmentSteps()
+        standard = [NumberOfEpisodes(), AverageReturnMetric(batch_size=environment.batch_size)]
+        self.metrics = {metric.name: metric for metric in (*standard, *metrics)}
+        self._driver = Driver(environment, agent.collect_policy, [replay.add_batch, self.steps, *self.metrics.values()])
+        self._loss_names = ("loss", *agent.diagnostics)
+        self._loss_sums = tf.Variable(tf.zeros([1 + len(self._loss_names)], tf.float64), trainable=False)
+        self.faults = FaultLog()
+
+    def compile(self, compiler: Compiler) -> Callable[[tf.Tensor], Any]:
+        """The chunk: a function that trains until the step count reaches its argument, or a fault is recorded."""
+        batch = self.environment.batch_size
+        time_step = specs.batched(self.environment.time_step_spec(), batch)
+        policy_step = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
+
+        def learn(*transition: Any) -> None:
+            due = observe(*transition)
+            tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [due])
+
+        def iteration() -> list[tf.Tensor]:
+            before, chosen = act()
+            compiled_learn(before, chosen, step(chosen.action))
+            return [self.steps.result()]
+
+        def chunk(stop: tf.Tensor) -> None:
+            tf.while_loop(
+                lambda steps: (steps < stop) & self.faults.clean(), lambda _: iteration(), [self.steps.result()]
+            )
+
+        with self.faults.recording():
+            act = compiler.step(self._act)
+            step = compiler.step(self.environment.step, policy_step.action)
+            observe = compiler.step(self._observe, time_step, policy_step, time_step)
+            update = compiler.step(self._update)
+            compiled_learn = compiler.loop(learn, time_step, policy_step, time_step)
+            return compiler.loop(chunk, tf.TensorSpec([], tf.int64))
+
+    def figures(self) -> dict[str, Any]:
+        """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""
+        updates, *sums = self._loss_sums.numpy()
+        figures = {"steps": self.steps.result(), "updates": self.agent.train_step_counter}
+        figures |= {name: metric.result() for name, metric in self.metrics.items()}
+        figures = {name: value.numpy().item() for name, value in figures.items()}
+        if not figures["episodes"]:
+            figures["train_return"] = None
+        return figures | {
+            name: float(x / updates) if updates else None for name, x in zip(self._loss_names, sums, strict=True)
+        }
+
+    def forget_losses(self) -> None:
+        self._loss_sums.assign(tf.zeros_like(self._loss_sums))
+
+    def _act(self) -> tuple[TimeStep, PolicyStep]:
+        time_step = self.environment.current_time_step()
+        return time_step, self.agent.collect_policy.action(time_step)
+
+    def _observe(self, time_step: TimeStep, policy_step: PolicyStep, next_time_step: TimeStep) -> tf.Tensor:
+        """Returns the number of updates that this step has made due."""
+        before = self._updates_due()
+        self._driver.observe(time_step, policy_step, next_time_step)
+        return self._updates_due() - before
+
+    def _updates_due(self) -> tf.Tensor:
+        return tf.maximum(self.steps.result() - self.warmup_steps, 0) // self._collect_steps * self._updates
+
+    def _update(self) -> None:
+        info = self.agent.train(self.replay.sample(self._batch_size, self.agent.train_sequence_length))
+        values = [1.0, info.loss, *(info.extra[name] for name in self.agent.diagnostics)]
+        self._loss_sums.assign_add(tf.cast(tf.stack(values), tf.float64))

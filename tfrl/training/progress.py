@@ -1,0 +1,42 @@
+"""What a person at the terminal sees and does while a run goes on."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+@contextlib.contextmanager
+def progress_bar(done: int, total: int, shown: bool) -> Iterator[Callable[[int, float, float | None], None]]:
+    """Yields a function that takes the steps done, the steps a second, and the latest return."""
+    columns = BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}"), TimeRemainingColumn(), "left"
+    with Progress(*columns, console=Console(stderr=True), disable=not shown, refresh_per_second=4) as bar:
+        task = bar.add_task("compiling", completed=done, total=total)
+
+        def show(steps: int, speed: float, episode_return: float | None) -> None:
+            score = "no return yet" if episode_return is None else f"return {episode_return:.1f}"
+            bar.update(task, completed=steps, description=f"{speed:,.0f} steps/s, {score},")
+
+        yield show
+
+
+@contextlib.contextmanager
+def interrupts_held() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C into an event, so that the run can stop between chunks. A second one acts at once."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():  # Only the main thread gets signals.
+        yield pressed
+        return
+
+    def hold(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, usual)
+
+    usual = signal.signal(signal.SIGINT, hold)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, usual)

@@ -1,0 +1,87 @@
+"""The files of a run, other than its checkpoints and its export."""
+
+import contextlib
+import csv
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+import tensorflow as tf
+
+from tfrl.training import checkpoints
+
+Row = dict[str, Any]
+
+
+class RunFolder:
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root).expanduser()
+        self.checkpoints, self.policy = self.root / "checkpoints", self.root / "policy"
+        self.config, self.summary = self.root / "config.gin", self.root / "summary.json"
+        self.metrics, self.curve = self.root / "metrics.csv", self.root / "curve.png"
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the folder and keeps other processes out. Refuses one in which a run would overwrite other work."""
+        if self.root.exists() and not self.root.is_dir():
+            raise NotADirectoryError(f"root_dir {self.root} is a file, not a folder")
+        if checkpoints.latest(self.checkpoints) is None:
+            for path in (self.config, self.metrics, self.summary, self.curve, self.policy):
+                if path.exists():
+                    raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.root / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise BlockingIOError(f"another process is using {self.root}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def logging(self, columns: Sequence[str], earlier: Sequence[Row]) -> Iterator["MetricsLog"]:
+        """Starts `metrics.csv` again from the checkpoint's rows, which drops any that a killed run wrote after them."""
+        events = tf.summary.create_file_writer(str(self.root), flush_millis=5000)
+        with contextlib.closing(events), self.metrics.open("w", buffering=1, newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, columns, lineterminator="\n", extrasaction="ignore")
+            table.writeheader()
+            table.writerows(earlier)
+            yield MetricsLog(table, events)
+
+    def write_summary(self, summary: Row) -> None:
+        self.summary.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+
+    def draw_curve(self, rows: Sequence[Row]) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 4))
+        axes = figure.subplots(gridspec_kw={"bottom": 0.13, "top": 0.96, "right": 0.96})
+        for column, label, style in (
+            ("train_return", "training, with exploration", "-"),
+            ("eval_return", "evaluation", "o-"),
+        ):
+            known = [row for row in rows if row.get(column) is not None]
+            axes.plot([row["steps"] for row in known], [row[column] for row in known], style, label=label, markersize=4)
+        axes.set(xlabel="environment steps", ylabel="return")
+        axes.grid(alpha=0.3)
+        axes.legend(loc="lower right")
+        figure.savefig(self.curve)
+
+
+class MetricsLog:
+    """Sends each row to `metrics.csv` and to TensorBoard."""
+
+    def __init__(self, table: csv.DictWriter, events: tf.summary.SummaryWriter) -> None:
+        self._table, self._events = table, events
+
+    def write(self, row: Row, **wall_clock: float) -> None:
+        """Wall-clock figures go to TensorBoard only, so that `metrics.csv` repeats exactly."""
+        self._table.writerow(row)
+        with self._events.as_default(step=row["steps"]):
+            for name, value in (row | wall_clock).items():
+                if value is not None and name != "steps":
+                    tf.summary.scalar(name, value)

@@ -1,0 +1,27 @@
+"""The configs that come with tfrl. This imports nothing heavy, so listing them is instant."""
+
+import difflib
+import importlib.resources
+from pathlib import Path
+
+FOLDER = Path(str(importlib.resources.files("tfrl.configs")))
+
+
+def descriptions() -> dict[str, str]:
+    """Each config's name, and the comment on its first line."""
+    return {
+        path.stem: path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+        for path in sorted(FOLDER.glob("*.gin"))
+    }
+
+
+def find(name: str | Path) -> Path:
+    """The file at that path, or else the shipped config of that name."""
+    path, names = Path(name).expanduser(), list(descriptions())
+    if path.is_file():
+        return path
+    if (stem := str(name).removesuffix(".gin")) in names:
+        return FOLDER / f"{stem}.gin"
+    nearest = difflib.get_close_matches(path.stem, names, n=1)
+    hint = f"the nearest name is {nearest[0]!r}" if nearest else "`tfrl configs` lists those"
+    raise FileNotFoundError(f"{name} is neither a file nor a shipped config; {hint}")

@@ -1,0 +1,253 @@
+"""Runs the training loop a chunk at a time, and logs, evaluates and saves between chunks."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents import Agent
+from tfrl.data import ReplayBuffer
+from tfrl.environments import Environment
+from tfrl.evaluation import Rollouts
+from tfrl.faults import Fault, check_counts, check_finite
+from tfrl.metrics import Metric
+from tfrl.seeding import derive_seed
+from tfrl.state import named_variables
+from tfrl.training import checkpoints
+from tfrl.training.best import BestPolicy
+from tfrl.training.execution import Compiler
+from tfrl.training.export import export_policy, score_export
+from tfrl.training.loop import TrainingLoop
+from tfrl.training.progress import interrupts_held, progress_bar
+from tfrl.training.run_folder import MetricsLog, Row, RunFolder
+
+_CHUNK_SECONDS = 0.5  # How long Python may sleep: the progress bar and Ctrl-C wait for it.
+
+
+@dataclasses.dataclass
+class Record:
+    """What a checkpoint holds besides variables."""
+
+    seed: int
+    mode: str = ""
+    seconds: float = 0.0
+    rows: list[Row] = dataclasses.field(default_factory=list)
+
+
+class Trainer:
+    """Trains an agent in an environment, and keeps the run in `root_dir`. Steps are summed over the batch.
+
+    Args:
+        environment: Where experience comes from.
+        agent: What learns.
+        root_dir: The run folder. If it holds a checkpoint, the run goes on from there.
+        replay: The default keeps 100,000 steps.
+        batch_size: Windows sampled for an update.
+        collect_steps: Steps between rounds of updates.
+        updates: Updates in a round.
+        warmup_steps: Steps before learning begins.
+        metrics: Observers to log, besides the step, episode and return figures.
+        log_interval: Steps between rows of `metrics.csv`.
+        eval_interval: Steps between evaluations of the live policy, or None for none.
+        eval_episodes: Episodes in each of those.
+        final_episodes: Episodes of the exported policy that give the run's score.
+        eval_environment: Where both are played. The default is a clone of `environment`.
+        keep_best: Whether to export the best policy evaluated, in place of the latest.
+        checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C.
+        mode: "xla", "graph" or "eager", to overrule the choice of how the loop runs.
+        progress: Whether to print the mode and a progress bar.
+        seed: Fixes the default replay's sampling and the evaluation episodes.
+    """
+
+    def __init__(
+        self,
+        environment: Environment,
+        agent: Agent,
+        root_dir: str | Path,
+        *,
+        replay: ReplayBuffer | None = None,
+        batch_size: int = 64,
+        collect_steps: int = 1,
+        updates: int = 1,
+        warmup_steps: int = 1000,
+        metrics: Sequence[Metric] = (),
+        log_interval: int = 1000,
+        eval_interval: int | None = 5000,
+        eval_episodes: int = 20,
+        final_episodes: int = 100,
+        eval_environment: Environment | None = None,
+        keep_best: bool = False,
+        checkpoint_seconds: float = 300,
+        mode: str | None = None,
+        progress: bool = True,
+        seed: int = 0,
+    ) -> None:
+        check_counts(1, log_interval=log_interval, eval_episodes=eval_episodes, final_episodes=final_episodes)
+        if eval_interval is not None or keep_best:
+            check_counts(1, eval_interval=eval_interval)
+        if eval_environment is environment:
+            raise ValueError("eval_environment must not be the training environment: evaluation would reset it")
+        if replay is None:
+            replay = ReplayBuffer(agent.collect_data_spec, environment.batch_size, seed=seed)
+        self.loop = TrainingLoop(environment, agent, replay, metrics, batch_size, collect_steps, updates, warmup_steps)
+        self.folder = RunFolder(root_dir)
+        self._eval_environment = eval_environment or environment.clone(eval_episodes)
+        self._best = BestPolicy(agent) if keep_best else None
+        self._log_interval, self._eval_interval = log_interval, eval_interval
+        self._eval_episodes, self._final_episodes = eval_episodes, final_episodes
+        self._checkpoint_seconds, self._mode, self._progress, self._seed = checkpoint_seconds, mode, progress, seed
+        self._record = Record(seed)
+        self._loaded: Path | None = None  # The checkpoint that the variables agree with.
+        self._chunk: Callable[[tf.Tensor], Any] | None = None
+
+    @property
+    def steps(self) -> int:
+        return int(self.loop.steps.result())
+
+    @property
+    def variables(self) -> dict[str, tf.Variable]:
+        """All the state that a checkpoint holds, by name."""
+        return named_variables({**vars(self.loop), "best": self._best})
+
+    def run(self, steps: int, config: str | None = None) -> dict[str, Any]:
+        """Trains until the run has taken `steps` in all, then exports the policy and scores the export.
+
+        `config` is text to keep as `config.gin`. Returns what `summary.json` holds.
+        """
+        check_counts(0, steps=steps)
+        self._compile()
+        with self.folder.claimed():
+            if not self.restore():
+                self._save()
+            self._record.mode = self._compiler.mode
+            if config is not None:
+                self.folder.config.write_text(config, encoding="utf-8")
+            if self._progress:
+                start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
+                print(f"{start} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
+            self._train(steps)
+            self.export()
+            summary = self._summarise()
+            self.folder.write_summary(summary)
+        return summary
+
+    def restore(self) -> bool:
+        """Loads the latest checkpoint, if there is one, and says whether there was."""
+        path = checkpoints.latest(self.folder.checkpoints)
+        if path is not None and path != self._loaded:
+            record = Record(**checkpoints.read_record(path))
+            if record.seed != self._seed:
+                raise ValueError(f"{self.folder.root} holds a run with seed {record.seed}, not {self._seed}")
+            checkpoints.restore(path, self.variables)
+            self.loop.environment.resume()
+            self._record, self._loaded = record, path
+        return path is not None
+
+    def export(self, path: str | Path | None = None) -> None:
+        """Writes the policy as a SavedModel, by default to the run folder's `policy/`."""
+        agent = self.loop.agent
+        with self._best.swapped_in() if self._best else contextlib.nullcontext():
+            export_policy(agent.policy, path or self.folder.policy, int(agent.train_step_counter), {"seed": self._seed})
+
+    def _compile(self) -> None:
+        if self._chunk is None:
+            path = checkpoints.latest(self.folder.checkpoints)
+            self._compiler = Compiler(self._mode, kept=checkpoints.read_record(path)["mode"] if path else None)
+            if self._eval_interval:
+                self._rollouts = Rollouts(
+                    self._eval_environment, self.loop.agent.policy.serve, Compiler(self._mode).loop
+                )
+            self._chunk = self.loop.compile(self._compiler)
+            self._record.mode = self._compiler.mode
+
+    def _train(self, total: int) -> None:
+        rows, done, length = self._record.rows, self.steps, 1
+        columns = [*self.loop.figures(), "eval_return"]
+        intervals = [self._log_interval, self._eval_interval or self._log_interval]
+        with (
+            self.folder.logging(columns, rows) as log,
+            progress_bar(done, total, self._progress) as show,
+            interrupts_held() as interrupted,
+        ):
+            saved_at = clock = time.perf_counter()
+            while done < total and not interrupted.is_set():
+                marks = [(done // interval + 1) * interval for interval in intervals]
+                if warming_up := done < self.loop.warmup_steps:
+                    marks.append(self.loop.warmup_steps)
+                before, done = done, self._advance(min(total, done + length, *marks))
+                elapsed = time.perf_counter() - clock
+                speed = (done - before) / elapsed
+                # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
+                length = 1 if warming_up and done >= self.loop.warmup_steps else max(1, int(speed * _CHUNK_SECONDS))
+                row = self.loop.figures()
+                if done >= min(marks[:2]):
+                    self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= marks[1])
+                show(done, speed, row["train_return"])
+                self._record.seconds += time.perf_counter() - clock
+                clock = time.perf_counter()
+                if clock - saved_at >= self._checkpoint_seconds:
+                    self._save()
+                    saved_at = clock = time.perf_counter()
+            if self._loaded is None:
+                self._save()
+            # A last row between two intervals stays out of the record, as a longer run would not have it.
+            last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
+            for row in last:
+                log.write(row)
+        self.folder.draw_curve(rows + last)
+        if interrupted.is_set():
+            raise KeyboardInterrupt(f"Stopped and saved at step {done:,}. Run it again to go on.")
+
+    def _advance(self, stop: int) -> int:
+        assert self._chunk is not None
+        self._loaded = None
+        with self._naming_the_step():
+            self._chunk(tf.constant(stop, tf.int64))
+            self.loop.faults.raise_first()
+        return self.steps
+
+    def _log(self, log: MetricsLog, row: Row, speed: float, evaluate: bool) -> None:
+        if evaluate:
+            seed = derive_seed(self._seed, f"evaluation at {row['steps']}")
+            with self._naming_the_step():
+                row["eval_return"] = self._rollouts.score(self._eval_episodes, seed)["return_mean"]
+            if self._best:
+                self._best.consider(row["eval_return"])
+        self.loop.forget_losses()
+        self._record.rows.append(row)
+        log.write(row, steps_per_second=speed)
+
+    def _save(self) -> None:
+        with self._naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no other check need have seen it.
+            check_finite(self.loop.agent.variables, "agent")
+        record = dataclasses.asdict(self._record)
+        self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, record)
+
+    def _summarise(self) -> dict[str, Any]:
+        score = score_export(self.folder.policy, self._eval_environment, self._final_episodes, self._seed)
+        versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium")}
+        return {
+            "steps": self.steps,
+            "updates": int(self.loop.agent.train_step_counter),
+            "seconds": round(self._record.seconds, 3),
+            "mode": self._record.mode,
+            "seed": self._seed,
+            **score,
+            "versions": versions
+            | {"tensorflow": tf.__version__, "numpy": np.__version__, "python": platform.python_version()},
+        }
+
+    @contextlib.contextmanager
+    def _naming_the_step(self) -> Any:
+        try:
+            yield
+        except Fault as fault:
+            raise Fault(f"{fault}, at step {self.steps}") from None

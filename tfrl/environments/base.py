@@ -41,16 +41,32 @@ class Environment(Stateful, abc.ABC):
         """Begins a new episode in every member. `seed` starts the random stream again."""
         if seed is not None:
             self._random.reseed(seed)
-        return self._publish(restart(self._reset()))
+        return self.commit(restart(self._reset()))
 
     def step(self, action: Any) -> TimeStep:
+        # `Trainer` calls the three parts itself, to keep the first and last under XLA when the middle is Python.
+        return self.commit(self.simulate(self.check_action(action)))
+
+    def check_action(self, action: Any) -> Any:
+        """A batch of actions as tensors that meet the spec."""
         action = specs.conform(action, self._action_spec, "action", self.batch_size)
         check_finite(action, "action")
         for value, spec in zip(tf.nest.flatten(action), tf.nest.flatten(self._action_spec), strict=True):
             if spec.dtype.is_integer and isinstance(spec, specs.BoundedTensorSpec):
                 inside = (value >= spec.minimum) & (value <= spec.maximum)
                 check(inside, f"an action is out of range: expected {spec.minimum} to {spec.maximum}")
-        return self._publish(self._step(action))
+        return action
+
+    @abc.abstractmethod
+    def simulate(self, action: Any) -> TimeStep:
+        """Moves the worlds on by one step."""
+
+    def commit(self, time_step: TimeStep) -> TimeStep:
+        """Makes `time_step` the current one."""
+        check_finite(time_step.observation, "observation")
+        check_finite(time_step.reward, "reward")
+        self._current.write(time_step)
+        return time_step
 
     def clone(self, batch_size: int) -> "Environment":
         """Another environment of the same kind that shares no state with this one, to evaluate on."""
@@ -65,20 +81,3 @@ class Environment(Stateful, abc.ABC):
     @abc.abstractmethod
     def _reset(self) -> Any:
         """Every member's first observation."""
-
-    @abc.abstractmethod
-    def _step(self, action: Any) -> TimeStep: ...
-
-    def _publish(self, time_step: TimeStep) -> TimeStep:
-        check_finite(time_step.observation, "observation")
-        check_finite(time_step.reward, "reward")
-        self._current.write(time_step)
-        return time_step
-
-
-def episode_step(
-    observation: Any, reward: Any, terminated: Any, truncated: Any, restarted: Any, where: Any
-) -> TimeStep:
-    """The time step that Gymnasium's flags stand for. `where` is TensorFlow's or NumPy's."""
-    step_type = where(restarted, StepType.FIRST, where(terminated | truncated, StepType.LAST, StepType.MID))
-    return TimeStep(step_type, where(restarted, 0.0, reward), where(terminated & ~restarted, 0.0, 1.0), observation)

@@ -6,11 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl.environments.base import Environment, episode_step
+from tfrl.environments.base import Environment
 from tfrl.faults import check_counts
 from tfrl.seeding import RandomStream
 from tfrl.state import Slots
-from tfrl.trajectories import TimeStep, select
+from tfrl.trajectories import StepType, TimeStep, select
 
 
 class CompiledEnvironment(Environment):
@@ -50,13 +50,18 @@ class CompiledEnvironment(Environment):
     def _reset(self) -> Any:
         return self._enter(self.initial_state(self._random), tf.zeros_like(self._elapsed))
 
-    def _step(self, action: Any) -> TimeStep:
+    def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
         state, reward, terminated = self.transition(self._state.read(), action, self._random)
         elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)
         observation = self._enter(select(restarts, self.initial_state(self._random), state), elapsed)
-        truncated = False if self.time_limit is None else elapsed >= self.time_limit
-        return episode_step(observation, tf.cast(reward, tf.float32), terminated, truncated, restarts, tf.where)
+        ended = terminated if self.time_limit is None else terminated | (elapsed >= self.time_limit)
+        return TimeStep(
+            step_type=tf.where(restarts, StepType.FIRST, tf.where(ended, StepType.LAST, StepType.MID)),
+            reward=tf.where(restarts, 0.0, tf.cast(reward, tf.float32)),
+            discount=tf.where(terminated & ~restarts, 0.0, 1.0),
+            observation=observation,
+        )
 
     def _enter(self, state: Any, elapsed: tf.Tensor) -> Any:
         self._state.write(state)

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import logging
 import re
 import tokenize
 from collections.abc import Iterator, Sequence
@@ -68,6 +69,7 @@ class _Verbatim(config_parser.ParserDelegate):
 
 
 def _parse(source: Any, name: str) -> None:
+    logging.disable(logging.ERROR)  # gin logs an error for each place where it looks for an include in vain.
     try:
         gin.parse_config(source)
     except SyntaxError as error:
@@ -82,6 +84,8 @@ def _parse(source: Any, name: str) -> None:
     except (ValueError, ImportError, OSError) as error:
         place = re.search(r'In file "(.*)", line (\d+)', str(error))
         raise ValueError(f"{f'{place[1]}, line {place[2]}' if place else name}: {_explain(str(error))}") from None
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _explain(message: str) -> str:

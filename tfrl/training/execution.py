@@ -40,7 +40,7 @@ class Compiler:
 
     def _compile(self, function: Callable[..., Any], signature: tuple[Any, ...], is_loop: bool) -> Callable[..., Any]:
         if self._requested == "eager":
-            return _within(_eagerly, function)
+            return _eagerly()(function)
         traced = tf.function(function, autograph=False).get_concrete_function(*signature)
         self.mode, self.reason = self._choose(op_types(traced), is_loop)
         if self.mode == "xla":
@@ -49,8 +49,7 @@ class Compiler:
             )
         if self._requested == "xla":
             raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
-        # Steps follow one another, so handing each op to a thread pool only adds latency.
-        return _within(lambda: tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"), traced)
+        return traced
 
     def _choose(self, ops: set[str], is_loop: bool) -> tuple[str, str]:
         if ops & _PYTHON_CALLS:
@@ -83,11 +82,3 @@ def _eagerly() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
-
-
-def _within(context: Callable[[], Any], function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        with context() if tf.executing_eagerly() else contextlib.nullcontext():
-            return function(*args)
-
-    return call

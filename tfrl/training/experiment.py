@@ -33,7 +33,7 @@ class Run:
         agent: Called with the environment's time step spec and action spec, and `seed`.
         steps: When to stop.
         seed: The run's one seed.
-        threads: Threads for each op; 0 is one a core. One is fastest for small networks.
+        threads: TensorFlow's threads, within an op and across ops; 0 is one a core. One is fastest for small networks.
     """
 
     environment: Callable[..., Environment] | None = None
@@ -85,6 +85,7 @@ def train(
     run = configure(files, bindings, **flags)
     if run.threads:
         tf.config.threading.set_intra_op_parallelism_threads(run.threads)
+        tf.config.threading.set_inter_op_parallelism_threads(run.threads)
     trainer = run.build(root_dir)
     text = gin.operative_config_str()
     _refuse_idle(bindings, text)

@@ -53,30 +53,31 @@ class TrainingLoop(Stateful):
     def compile(self, compiler: Compiler) -> Callable[[tf.Tensor], Any]:
         """The chunk: a function that trains until the step count reaches its argument, or a fault is recorded."""
         batch = self.environment.batch_size
-        time_step = specs.batched(self.environment.time_step_spec(), batch)
-        policy_step = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
+        outcome = specs.batched(self.environment.time_step_spec(), batch)
+        chosen = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
+        count = tf.TensorSpec([], tf.int64)
 
-        def learn(*transition: Any) -> None:
-            due = observe(*transition)
-            tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [due])
-
-        def iteration() -> list[tf.Tensor]:
-            before, chosen = act()
-            compiled_learn(before, chosen, step(chosen.action))
-            return [self.steps.result()]
+        def respond(chosen: PolicyStep, outcome: TimeStep, stop: tf.Tensor) -> tuple[tf.Tensor, PolicyStep]:
+            """All that happens between two steps of the world. For a Python one, that is one XLA call a step."""
+            tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [observe(chosen, outcome)])
+            going = (self.steps.result() < stop) & self.faults.clean()
+            return going, tf.cond(going, act, lambda: chosen)
 
         def chunk(stop: tf.Tensor) -> None:
             tf.while_loop(
-                lambda steps: (steps < stop) & self.faults.clean(), lambda _: iteration(), [self.steps.result()]
+                lambda going, _: going,
+                lambda _, chosen: compiled_respond(chosen, simulate(chosen.action), stop),
+                (True, act()),
+                parallel_iterations=1,
             )
 
         with self.faults.recording():
             act = compiler.step(self._act)
-            step = compiler.step(self.environment.step, policy_step.action)
-            observe = compiler.step(self._observe, time_step, policy_step, time_step)
+            simulate = compiler.step(self.environment.simulate, chosen.action)
+            observe = compiler.step(self._observe, chosen, outcome)
             update = compiler.step(self._update)
-            compiled_learn = compiler.loop(learn, time_step, policy_step, time_step)
-            return compiler.loop(chunk, tf.TensorSpec([], tf.int64))
+            compiled_respond = compiler.loop(respond, chosen, outcome, count)
+            return compiler.loop(chunk, count)
 
     def figures(self) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""
@@ -93,15 +94,15 @@ class TrainingLoop(Stateful):
     def forget_losses(self) -> None:
         self._loss_sums.assign(tf.zeros_like(self._loss_sums))
 
-    def _act(self) -> tuple[TimeStep, PolicyStep]:
-        time_step = self.environment.current_time_step()
-        return time_step, self.agent.collect_policy.action(time_step)
+    def _act(self) -> PolicyStep:
+        chosen = self.agent.collect_policy.action(self.environment.current_time_step())
+        return chosen._replace(action=self.environment.check_action(chosen.action))
 
-    def _observe(self, time_step: TimeStep, policy_step: PolicyStep, next_time_step: TimeStep) -> tf.Tensor:
+    def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""
-        before = self._updates_due()
-        self._driver.observe(time_step, policy_step, next_time_step)
-        return self._updates_due() - before
+        due, time_step = self._updates_due(), self.environment.current_time_step()
+        self._driver.observe(time_step, chosen, self.environment.commit(outcome))
+        return self._updates_due() - due
 
     def _updates_due(self) -> tf.Tensor:
         return tf.maximum(self.steps.result() - self.warmup_steps, 0) // self._collect_steps * self._updates

@@ -29,6 +29,17 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
-        "dev": ["build", "hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", "scipy"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "psutil",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "scipy",
+            "setuptools>=70.1",
+        ],
     },
 )

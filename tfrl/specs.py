@@ -24,8 +24,13 @@ class BoundedTensorSpec(tf.TensorSpec):
         if np.any(self.minimum > self.maximum):
             raise ValueError(f"minimum {self.minimum} is above maximum {self.maximum}")
 
+    def __eq__(self, other: Any) -> bool:
+        return super().__eq__(other) and bool(np.all((self.minimum == other.minimum) & (self.maximum == other.maximum)))
+
+    __hash__ = tf.TensorSpec.__hash__
+
     def _serialize(self) -> tuple[Any, ...]:
-        # TensorFlow derives equality and hashing from this.
+        """The constructor's arguments, from which TensorFlow rebuilds a spec."""
         return self.shape, self.dtype, self.minimum, self.maximum, self.name
 
     def __reduce__(self) -> tuple[Any, ...]:

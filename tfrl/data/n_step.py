@@ -1,5 +1,6 @@
 """The one place that knows about episode boundaries when learning."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -30,8 +31,7 @@ def to_n_step_transition(window: Trajectory, gamma: float) -> Transition:
         raise ValueError(f"experience must be [B,T] with T at least 2; got step types of shape {shape}")
     steps = [tf.nest.map_structure(lambda x, t=t: x[:, t], window) for t in range(shape[1])]
     usable = [
-        ~step.is_boundary() & (~after.is_first() | (step.discount == 0))
-        for step, after in zip(steps, steps[1:], strict=False)
+        ~step.is_boundary() & (~after.is_first() | (step.discount == 0)) for step, after in itertools.pairwise(steps)
     ]
     first, going = steps[0], usable[0]
     reward, discount, next_observation = first.reward, gamma * first.discount, steps[1].observation

@@ -9,7 +9,7 @@ from tfrl import specs
 from tfrl.faults import check, check_counts, check_finite
 from tfrl.seeding import RandomStream
 from tfrl.state import Slots, Stateful
-from tfrl.trajectories import StepType, TimeStep, restart
+from tfrl.trajectories import TimeStep, restart
 
 
 class Environment(Stateful, abc.ABC):
@@ -72,10 +72,10 @@ class Environment(Stateful, abc.ABC):
         """Another environment of the same kind that shares no state with this one, to evaluate on."""
         raise ValueError(f"{type(self).__name__} has no clone method: give Trainer an eval_environment")
 
-    def resume(self) -> None:  # noqa: B027
+    def resume(self) -> None:
         """Called after a checkpoint is restored, for environments with state outside their variables."""
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Releases what the environment holds outside TensorFlow."""
 
     @abc.abstractmethod

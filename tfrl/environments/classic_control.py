@@ -39,7 +39,7 @@ class CartPole(CompiledEnvironment):
 class Acrobot(CompiledEnvironment):
     """Acrobot-v1 (Sutton, 1996). The state is the two joints' angles, then their spins."""
 
-    _TOP_SPINS = np.float32([4 * math.pi, 9 * math.pi])
+    _TOP_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)
 
     def __init__(self, batch_size: int = 1, seed: int = 0, time_limit: int | None = 500) -> None:
         super().__init__(_within([1, 1, 1, 1, *self._TOP_SPINS]), _one_of(3), time_limit, batch_size, seed)

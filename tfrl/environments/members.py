@@ -60,7 +60,8 @@ class Vector:
     """A vector environment, in any autoreset mode."""
 
     def __init__(self, env: VectorEnv) -> None:
-        self.envs, self.size, self._env = [env], env.num_envs, env
+        self.envs: Sequence[Any] = [env]
+        self.size, self._env = env.num_envs, env
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
         self.at_last = np.zeros(self.size, bool)
         self._flatten, self._pack = _flattener(self.observation_space), _packer(self.action_space)

@@ -11,11 +11,11 @@ from tfrl.ops import quantile_midpoints
 
 
 class QFunctionOutput(NamedTuple):
-    """Discrete: [B,A], [B,A,N] and [1,N]. Continuous: [B,1], [B,N] and [1,N]. A mean head gives only `q_value`."""
+    """Discrete: [B,A], [B,A,N] and [1,N]. Continuous: [B,1], [B,N] and [1,N]. A mean head leaves two empty."""
 
     q_value: Any
-    quantiles: Any = None
-    taus: Any = None
+    quantiles: Any = ()
+    taus: Any = ()
 
 
 class QFunction(keras.Layer):

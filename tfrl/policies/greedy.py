@@ -23,10 +23,11 @@ class GreedyPolicy(Policy):
         self._q_network = q_network
 
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
+        check_finite(observation, "observation")  # A ReLU can turn NaN into 0, and so into a plausible action.
         output = self._q_network(observation, training=False)
         check_finite(output.q_value, "q_values")
         action = tf.cast(tf.argmax(output.q_value, axis=-1), self.action_spec.dtype) + self.action_spec.minimum
-        quantiles = {} if output.quantiles is None else {"quantiles": output.quantiles}
+        quantiles = {"quantiles": output.quantiles} if tf.is_tensor(output.quantiles) else {}
         return {"action": action, "q_values": output.q_value, **quantiles}
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:

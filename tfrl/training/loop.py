@@ -100,8 +100,9 @@ class TrainingLoop(Stateful):
 
     def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""
-        due, time_step = self._updates_due(), self.environment.current_time_step()
-        self._driver.observe(time_step, chosen, self.environment.commit(outcome))
+        due = self._updates_due()
+        self._driver.observe(self.environment.current_time_step(), chosen, outcome)
+        self.environment.commit(outcome)
         return self._updates_due() - due
 
     def _updates_due(self) -> tf.Tensor:

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint wheel
+
+demo: $(VENV)/.installed
+	$(BIN)/tfrl train --gin_file=qrdqn_cartpole --root_dir=runs/cartpole
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy tfrl
+
+wheel: $(VENV)/.installed-dev
+	$(BIN)/python -m build
+
+$(VENV)/.installed: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

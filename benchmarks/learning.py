@@ -1,0 +1,76 @@
+"""Trains shipped configs on seeds that were not used for tuning, and writes docs/learning.md's table and curves."""
+
+import argparse
+import csv
+import json
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from benchmarks.runs import DOCS, publish, tfrl
+
+SEEDS = range(100, 105)  # Tune on seeds below 100.
+
+
+class Task(NamedTuple):
+    gymnasium_id: str
+    target: float
+    reference: float
+
+
+TASKS = {
+    "qrdqn_cartpole": Task("CartPole-v1", 475, 500),
+    "qrdqn_acrobot": Task("Acrobot-v1", -85, -69),
+    "qrdqn_mountaincar": Task("MountainCar-v0", -115, -106),
+}
+
+
+def train(config: str, seed: int) -> tuple[float, dict[int, float]]:
+    """The export's score on Gymnasium's own environment, and the evaluation curve."""
+    with tempfile.TemporaryDirectory() as root:
+        flags = f"--root_dir={root}", f"--seed={seed}"
+        tfrl("train", f"--gin_file={config}", *flags)
+        score = json.loads(tfrl("evaluate", *flags, f"--env={TASKS[config].gymnasium_id}", "--episodes=100", "--json"))
+        with Path(root, "metrics.csv").open() as file:
+            curve = {int(row["steps"]): float(row["eval_return"]) for row in csv.DictReader(file) if row["eval_return"]}
+    return score["return_mean"], curve
+
+
+def draw(config: str, curves: list[dict[int, float]]) -> None:
+    figure = Figure(figsize=(4.6, 3), layout="constrained")
+    axes = figure.subplots()
+    for seed, curve in zip(SEEDS, curves, strict=True):
+        axes.plot(list(curve), list(curve.values()), linewidth=1, label=f"seed {seed}")
+    axes.axhline(TASKS[config].target, color="black", linestyle=":", label="target")
+    axes.set(title=config, xlabel="environment steps", ylabel="evaluation return")
+    axes.legend(fontsize="small")
+    figure.savefig(DOCS / f"images/{config}.png")
+
+
+def measure(config: str) -> list[str]:
+    task = TASKS[config]
+    scores, curves = zip(*(train(config, seed) for seed in SEEDS), strict=True)
+    draw(config, curves)
+    reached = f"{sum(score >= task.target for score in scores)} of {len(scores)}"
+    listed = ", ".join(f"{score:.1f}" for score in scores)
+    return [f"`{config}`", f"{max(curves[0]):,}", listed, f"{task.target}", reached, f"{task.reference}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*", metavar="CONFIG", help=f"default: {', '.join(TASKS)}")
+    configs = parser.parse_args().configs or TASKS
+    if unknown := set(configs) - set(TASKS):
+        parser.error(f"unknown configs: {', '.join(unknown)}")
+    for config in configs:
+        publish(
+            "learning.md",
+            ["config", "steps", "score of each seed", "target", "reached", "reference"],
+            [measure(config)],
+        )
+
+
+if __name__ == "__main__":
+    main()

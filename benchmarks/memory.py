@@ -1,0 +1,97 @@
+"""Measures what a large replay costs in memory and in speed, and writes that table in docs/speed.md. Linux only."""
+
+import argparse
+import json
+import re
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+
+from benchmarks.runs import publish
+from benchmarks.speed import REPEATS, steps_a_second
+from tfrl import Trainer
+from tfrl.agents import DqnAgent
+from tfrl.data import ReplayBuffer
+from tfrl.environments import CompiledEnvironment
+from tfrl.networks import VectorEncoder
+from tfrl.seeding import RandomStream
+from tfrl.specs import BoundedTensorSpec
+
+CAPACITY, FEATURES = 100_000, 1000
+
+
+class Noise(CompiledEnvironment):
+    """Observations of 4 kB, so that the replay dwarfs everything else."""
+
+    def __init__(self) -> None:
+        super().__init__(tf.TensorSpec([FEATURES]), BoundedTensorSpec([], tf.int64, 0, 1), time_limit=100)
+
+    def initial_state(self, random: RandomStream) -> tf.Tensor:
+        return random.uniform([self.batch_size, FEATURES])
+
+    def transition(self, state: tf.Tensor, action: tf.Tensor, random: RandomStream) -> tuple[tf.Tensor, ...]:
+        return self.initial_state(random), state[:, 0], state[:, 1] < 0.01
+
+
+def resident(field: str) -> float:
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024 / 1e6
+
+
+def peak_growth(job: Callable[[], object]) -> float:
+    """Megabytes by which the process is larger, at its largest, than before the job."""
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident("VmRSS")
+    job()
+    return resident("VmHWM") - before
+
+
+def megabytes(root: str, more_steps: int) -> dict[str, float]:
+    env = Noise()
+    agent = DqnAgent(env.time_step_spec(), env.action_spec(), encoder=VectorEncoder((16,)))
+    made = []
+    figures = {"observations": CAPACITY * FEATURES * 4 / 1e6}
+    figures["replay"] = peak_growth(lambda: made.append(ReplayBuffer(agent.collect_data_spec, capacity=CAPACITY)))
+    options = {"replay": made[0], "warmup_steps": CAPACITY - 1000, "eval_interval": None, "progress": False}
+    trainer = Trainer(env, agent, root, **options)
+    trainer.run(CAPACITY)
+    figures["training"] = peak_growth(lambda: trainer._train(CAPACITY + more_steps))
+    figures["saving"] = peak_growth(trainer._save)
+    figures["restoring"] = peak_growth(Trainer(env, agent, root, **options).restore)
+    return figures
+
+
+def full_replay_rate(capacity: int) -> float:
+    """dqn_small's speed once its replay is full."""
+    flags = [f"--gin_param={name}={capacity}" for name in ("ReplayBuffer.capacity", "Trainer.warmup_steps")]
+    rates = (
+        steps_a_second("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity) for _ in range(REPEATS)
+    )
+    return statistics.median(rates)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--more_steps", type=int, default=100_000, help="steps to take with the replay full")
+    parser.add_argument("--json", action="store_true", help="print the megabytes, and do nothing else")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as root:
+        size = megabytes(root, args.more_steps)
+    if args.json:
+        print(json.dumps(size))
+        return
+    small, large = full_replay_rate(100_000), full_replay_rate(2_000_000)
+    rows = [
+        ["a replay of 400 MB of observations", f"{size['replay']:.0f} MB"],
+        ["saving it, at the peak", f"+{size['saving']:.0f} MB"],
+        ["restoring it, at the peak", f"+{size['restoring']:.0f} MB"],
+        [f"{args.more_steps:,} more steps with it full, at the peak", f"+{size['training']:.0f} MB"],
+        ["`dqn_small` with a full replay of 2,000,000, against 100,000", f"{large / small:.0%} of the speed"],
+    ]
+    publish("speed.md", ["what", "cost"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Times one peer on one workload. It runs in that peer's own environment, so it imports nothing of tfrl's.
+
+    python peers.py PEER WORKLOAD
+
+The last line printed is steps a second after warming up. For `first_result` it is the return reached.
+"""
+
+import sys
+import time
+from collections.abc import Callable
+
+SECONDS = 4.0
+REPLAY, WARM_UP, TARGET_PERIOD, LEARNING_RATE = 100_000, 256, 1000, 1e-3
+# Each workload's layer width, batch size and quantiles (None for a mean head).
+SIZES = {
+    "dqn_small": (64, 64, None),
+    "dqn_gymnasium": (64, 64, None),
+    "qr_small": (64, 64, 32),
+    "qr_wide": (256, 256, 200),
+}
+
+
+def steady_rate(work: Callable[[], object], steps: int) -> float:
+    work()  # It may compile.
+    start, done = time.perf_counter(), 0
+    while time.perf_counter() < start + SECONDS:
+        work()
+        done += steps
+    return done / (time.perf_counter() - start)
+
+
+def baselines_rate(algorithm: type, workload: str) -> float:
+    """For Stable-Baselines3 and SBX, which share an interface."""
+    width, batch_size, quantiles = SIZES[workload]
+    model = algorithm(
+        "MlpPolicy",
+        "CartPole-v1",
+        learning_rate=LEARNING_RATE,
+        buffer_size=REPLAY,
+        learning_starts=WARM_UP,
+        batch_size=batch_size,
+        train_freq=1,
+        gradient_steps=1,
+        target_update_interval=TARGET_PERIOD,
+        policy_kwargs={"net_arch": [width, width]} | ({"n_quantiles": quantiles} if quantiles else {}),
+    )
+    model.learn(WARM_UP + 1)
+    steps = 4 if workload == "qr_wide" else 500
+    return steady_rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+
+
+def sb3(workload: str) -> float:
+    from sb3_contrib import QRDQN
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    if workload != "first_result":
+        return baselines_rate(QRDQN if SIZES[workload][2] else DQN, workload)
+    model = QRDQN(  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
+        "MlpPolicy",
+        "CartPole-v1",
+        learning_rate=2.3e-3,
+        batch_size=64,
+        buffer_size=100_000,
+        learning_starts=1000,
+        target_update_interval=10,
+        train_freq=256,
+        gradient_steps=128,
+        exploration_fraction=0.16,
+        exploration_final_eps=0.04,
+        policy_kwargs={"net_arch": [256, 256], "n_quantiles": 10},
+        seed=0,
+    )
+    return evaluate_policy(model.learn(50_000), model.get_env(), n_eval_episodes=1)[0]
+
+
+def sbx(workload: str) -> float:
+    from sbx import DQN
+
+    return baselines_rate(DQN, workload)
+
+
+def d3rlpy(workload: str) -> float:
+    """Sampling and updates only, with no environment to step."""
+    import d3rlpy as d3
+    import numpy as np
+
+    (width, batch_size, quantiles), random, rows = SIZES[workload], np.random.default_rng(0), 1000
+    log = d3.dataset.MDPDataset(
+        observations=random.standard_normal((rows, 4), np.float32),
+        actions=random.integers(2, size=rows),
+        rewards=np.ones(rows),
+        terminals=np.arange(1, rows + 1) % 200 == 0,
+    )
+    agent = d3.algos.DQNConfig(
+        batch_size=batch_size,
+        learning_rate=LEARNING_RATE,
+        target_update_interval=TARGET_PERIOD,
+        encoder_factory=d3.models.VectorEncoderFactory([width, width]),
+        q_func_factory=d3.models.QRQFunctionFactory(n_quantiles=quantiles),
+    ).create()
+    agent.build_with_dataset(log)
+    return steady_rate(lambda: agent.update(log.sample_transition_batch(batch_size)), 1)
+
+
+def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
+    """Its DQN is always 64x64."""
+    import jax
+    from rejax import DQN
+
+    agent = DQN.create(
+        env="CartPole-v1",
+        num_envs=1,
+        num_epochs=1,
+        batch_size=SIZES[workload][1],
+        buffer_size=replay,
+        fill_buffer=0,
+        ddqn=False,
+        learning_rate=LEARNING_RATE,
+        target_update_freq=TARGET_PERIOD,
+        total_timesteps=steps,
+        eval_freq=steps,
+    )
+    train = jax.jit(agent.replace(eval_callback=lambda *_: 0).train)
+    return steady_rate(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), steps)
+
+
+def rejax_small_replay(workload: str) -> float:
+    """rejax slows down as its replay grows, and is at its best with a small one."""
+    return rejax(workload, replay=2000, steps=20_000)
+
+
+if __name__ == "__main__":
+    peer, workload = sys.argv[1:]
+    print({function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay)}[peer](workload))

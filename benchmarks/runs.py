@@ -1,0 +1,34 @@
+"""What the benchmarks share: running the `tfrl` command, and putting a table in the docs."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+DOCS = Path(__file__).parents[1] / "docs"
+CONFIGS = Path(__file__).with_name("configs")
+
+
+def output(*command: object, **options) -> str:
+    """Runs a command to its end, and returns what it printed."""
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def tfrl(*arguments: object) -> str:
+    return output(sys.executable, "-m", "tfrl", *arguments)
+
+
+def publish(page: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Prints the rows, and puts them in the page's table with that header, in place of rows of the same name."""
+    head = f"| {' | '.join(header)} |\n|{' --- |' * len(header)}\n"
+    new = {row[0]: f"| {' | '.join(row)} |\n" for row in rows}
+    print(head + "".join(new.values()))
+    path = DOCS / page
+    text = path.read_text(encoding="utf-8")
+    table = re.search(re.escape(head) + r"((?:\|.*\n)*)", text)
+    old = {line.split("|")[1].strip(): line for line in table[1].splitlines(keepends=True)}
+    path.write_text(text.replace(table[0], head + "".join((old | new).values())), encoding="utf-8")

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from tfrl.ops import quantile_huber_loss
+
+
+def pairwise_loss(quantiles, targets):
+    """The paper's formula on a whole [B,N,M] tensor, for autodiff."""
+    u = targets[:, None, :] - quantiles[:, :, None]
+    taus = (np.arange(quantiles.shape[1])[:, None] + 0.5) / quantiles.shape[1]
+    huber = tf.where(tf.abs(u) <= 1, u**2 / 2, tf.abs(u) - 0.5)
+    return tf.reduce_mean(tf.reduce_sum(tf.abs(taus - tf.cast(u < 0, u.dtype)) * huber, axis=1), axis=1)
+
+
+def with_gradients(loss):
+    def call(quantiles, targets, weights):
+        with tf.GradientTape() as tape:
+            tape.watch([quantiles, targets])
+            value = loss(quantiles, targets)
+        return value, *tape.gradient(value, [quantiles, targets], weights)
+
+    return call
+
+
+def test_the_worked_value(compiled):
+    value, gradient, to_targets = compiled(with_gradients(quantile_huber_loss))(
+        tf.constant([[0.0, 1.0]]), tf.constant([[0.5, 3.0]]), tf.ones([1])
+    )
+    assert value.numpy().tolist() == [0.90625]
+    assert gradient.numpy().tolist() == [[-0.1875, -0.3125]]
+    assert to_targets is None
+
+
+@pytest.mark.parametrize(("n", "m"), [(5, 1), (1, 7), (5, 8), (4, 19), (200, 46)])
+def test_the_closed_form_gradient_matches_autodiff(compiled, n, m):
+    random = np.random.default_rng(n + m)
+    inputs = [tf.constant(2 * random.normal(size=shape)) for shape in [(3, n), (3, m), (3,)]]
+    expected = with_gradients(pairwise_loss)(*inputs)
+    got = compiled(with_gradients(quantile_huber_loss))(*(tf.cast(x, tf.float32) for x in inputs))
+    np.testing.assert_allclose(got[0], expected[0], rtol=1e-5)
+    np.testing.assert_allclose(got[1], expected[1], atol=1e-5)
+
+
+@given(*(arrays(np.float64, (2, n), elements=st.floats(-1e4, 1e4)) for n in (3, 11)))
+def test_any_values_match_the_formula(quantiles, targets):
+    np.testing.assert_allclose(quantile_huber_loss(quantiles, targets), pairwise_loss(quantiles, targets), atol=1e-8)
+
+
+def test_the_batch_size_may_be_unknown():
+    loss = tf.function(quantile_huber_loss, input_signature=[tf.TensorSpec([None, 2]), tf.TensorSpec([None, 10])])
+    assert loss([[0.0, 1.0]] * 3, [[0.5, 3.0] * 5] * 3).numpy().tolist() == [0.90625] * 3
+
+
+@pytest.mark.parametrize("shapes", [[(3,), (3,)], [(3, 2), (4, 2)], [(3, 2), (1, 2)], [(3, 2), (3, 0)]])
+def test_other_shapes_are_refused(shapes):
+    with pytest.raises(ValueError, match=r"\[B,N\] and \[B,M\]"):
+        quantile_huber_loss(*map(tf.zeros, shapes))

@@ -1,0 +1,35 @@
+"""The project as a whole: its examples, its layers of imports, and its wheel."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.worlds import python
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_each_example_balances_cartpole(example, tmp_path):
+    assert float(python(example, cwd=tmp_path).split()[-1]) >= 475
+
+
+def test_the_readme_s_python_is_the_tested_example():
+    shown = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    assert shown in (ROOT / "examples/five_lines.py").read_text()
+
+
+def test_imports_go_one_way():
+    assert "1 kept, 0 broken" in python("-c", "from importlinter.cli import lint_imports_command as c; c()", cwd=ROOT)
+
+
+def test_a_wheel_elsewhere_finds_the_shipped_configs(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info"))
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
+    found = python("-c", "from tfrl.training import shipped; print(shipped.find('qrdqn_cartpole'))", cwd=site)
+    assert Path(found.strip()) == site / "tfrl/configs/qrdqn_cartpole.gin"

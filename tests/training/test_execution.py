@@ -1,0 +1,50 @@
+import pytest
+import tensorflow as tf
+
+from tests.worlds import TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
+from tfrl.environments import CartPole, CompiledEnvironment, GymnasiumEnvironment
+from tfrl.networks import PixelEncoder
+from tfrl.training.execution import Compiler
+
+
+class Static(CompiledEnvironment):
+    def __init__(self):
+        super().__init__(tf.TensorSpec([6, 7, 2], tf.uint8), TWO_ACTIONS, time_limit=5)
+
+    def initial_state(self, random):
+        return tf.cast(random.integers([self.batch_size, 6, 7, 2], 256), tf.uint8)
+
+    def transition(self, state, action, random):
+        return self.initial_state(random), tf.cast(action, tf.float32), action < 0
+
+
+def poisson(coin, steps, action):
+    return tf.random.stateless_poisson(coin.shape, [1, 2], lam=1 + coin, dtype=tf.float32)
+
+
+@pytest.mark.parametrize(
+    ("make_env", "options", "mode", "reason"),
+    [
+        (CartPole, {}, "xla", "one XLA program"),
+        (Static, {"encoder": PixelEncoder([(3, 2, 1)], [4])}, "graph", "convolutions"),
+        (lambda: Probe(poisson), {}, "graph", "no kernel for StatelessRandomPoisson"),
+        (lambda: GymnasiumEnvironment(Counter), {}, "python", "calls out to Python"),
+    ],
+)
+def test_the_mode_follows_from_what_the_loop_holds(tmp_path, make_env, options, mode, reason):
+    if reason == "convolutions" and tf.config.list_physical_devices("GPU"):
+        pytest.skip("a GPU runs convolutions inside the XLA loop")
+    env, compiler = make_env(), Compiler()
+    loop = small_trainer(tmp_path, env, small_agent(env, **options)).loop
+    loop.compile(compiler)(tf.constant(50, tf.int64))
+    assert compiler.mode == mode
+    assert reason in compiler.reason
+    assert loop.figures()["updates"] == 10
+
+
+def test_a_mode_that_is_impossible_or_unknown_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(ValueError, match=r"'xla' is not possible.*Python"):
+        small_trainer(tmp_path / "run", GymnasiumEnvironment(Counter), mode="xla").run(1)
+    with pytest.raises(ValueError, match="mode must be one of"):
+        small_trainer(tmp_path / "run", mode="fast").run(1)
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,132 @@
+"""Tiny environments, policies and runs that several test files use."""
+
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import tensorflow as tf
+
+import tfrl
+from tfrl.agents import DqnAgent
+from tfrl.data import ReplayBuffer
+from tfrl.environments import CartPole, CompiledEnvironment
+from tfrl.networks import DiscreteQRQFunction, VectorEncoder
+from tfrl.policies import Policy
+from tfrl.specs import BoundedTensorSpec, TensorSpec
+
+TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
+
+
+class Adder(CompiledEnvironment):
+    """Adds each action to the state, and terminates at 3 or more."""
+
+    def __init__(self, batch_size=1):
+        super().__init__(TensorSpec([], tf.int32), BoundedTensorSpec([], tf.int32, 1, 2), None, batch_size)
+
+    def initial_state(self, random):
+        return tf.zeros([self.batch_size], tf.int32)
+
+    def transition(self, state, action, random):
+        return state + action, tf.ones([self.batch_size]), state + action >= 3
+
+
+class Alternator(Policy):
+    """Plays 1, 2, 1, ... and starts again with each episode."""
+
+    def __init__(self, env):
+        super().__init__(env.time_step_spec(), env.action_spec(), TensorSpec([], tf.int32))
+
+    def _action(self, time_step, policy_state):
+        played = tf.where(time_step.is_first(), 0, policy_state)
+        return tfrl.PolicyStep(played % 2 + 1, played + 1)
+
+
+class Constant(Policy):
+    def __init__(self, env, action=0):
+        super().__init__(env.time_step_spec(), env.action_spec())
+        self._value = tf.constant(action, env.action_spec().dtype)
+
+    def _action(self, time_step, policy_state):
+        return tfrl.PolicyStep(tf.fill(tf.shape(time_step.reward), self._value))
+
+
+class Probe(CompiledEnvironment):
+    """The observation is [a coin tossed at reset, steps taken]. `pay(coin, steps, action)` gives the reward."""
+
+    def __init__(self, pay, length=1, time_limit=None, shows_steps=True, batch_size=1):
+        self._pay, self._length, self._shown = pay, length, [1.0, float(shows_steps)]
+        super().__init__(TensorSpec([2]), TWO_ACTIONS, time_limit, batch_size)
+
+    def initial_state(self, random):
+        return tf.cast(random.integers([self.batch_size, 1], 2), tf.float32) * [1.0, 0.0]
+
+    def transition(self, state, action, random):
+        coin, steps = tf.unstack(state, axis=1)
+        reward = self._pay(coin, steps, tf.cast(action, tf.float32)) + tf.zeros_like(coin)
+        return state + tf.constant([0.0, 1.0]), reward, steps + 1 >= self._length
+
+    def observe(self, state):
+        return state * self._shown
+
+
+class Counter(gymnasium.Env):
+    """Shows 10 · name + steps taken, pays the same, and ends after `length` steps. It keeps the actions it got."""
+
+    observation_space = gymnasium.spaces.Box(0, 1000, (1,))
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length=3, name=0, truncates=False):
+        self.length, self.name, self.truncates, self.actions = length, name, truncates, []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.steps < self.length
+        assert self.action_space.contains(action)
+        self.actions.append(action)
+        self.steps += 1
+        ended = self.steps == self.length
+        return self.observe(), 10.0 * self.name + self.steps, ended and not self.truncates, ended and self.truncates, {}
+
+    def observe(self):
+        return np.float32([10 * self.name + self.steps])
+
+
+def small_agent(env, **options):
+    head = {"q_network": lambda encoder, n: DiscreteQRQFunction(encoder, n, 5), "encoder": VectorEncoder((12,))}
+    return DqnAgent(env.time_step_spec(), env.action_spec(), **head | options)
+
+
+def small_trainer(root_dir, env=None, agent=None, capacity=300, **options):
+    env = env or CartPole(time_limit=30)
+    agent = agent or small_agent(env, target_update_period=7)
+    defaults = {
+        "replay": ReplayBuffer(agent.collect_data_spec, env.batch_size, capacity),
+        "batch_size": 8,
+        "warmup_steps": 40,
+        "log_interval": 100,
+        "eval_interval": None,
+        "eval_episodes": 3,
+        "final_episodes": 3,
+        "progress": False,
+    }
+    return tfrl.Trainer(env, agent, root_dir, **defaults | options)
+
+
+def snapshot(holder):
+    return {name: variable.numpy() for name, variable in holder.variables.items()}
+
+
+def stacked(nests, axis=0):
+    return tf.nest.map_structure(lambda *leaves: np.stack(leaves, axis), *nests)
+
+
+def python(*arguments, **options):
+    """Runs Python in another process, and returns what it printed."""
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

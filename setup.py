@@ -11,7 +11,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["tfrl", "tfrl.*"]), "tfrl.configs"],
     package_dir={"tfrl.configs": "configs"},
-    package_data={"tfrl": ["py.typed"], "tfrl.configs": ["*.gin"]},
+    package_data={"tfrl": ["py.typed"], "tfrl.configs": ["*.gin", "worlds/*.gin"]},
     entry_points={"console_scripts": ["tfrl = tfrl.bin.cli:main"]},
     install_requires=[
         "tensorflow>=2.22,<2.23",

@@ -12,9 +12,8 @@ import tensorflow as tf
 
 from benchmarks.runs import publish
 from benchmarks.speed import REPEATS, steps_a_second
-from tfrl import Trainer
+from tfrl import ReplayFeed, Trainer
 from tfrl.agents import DqnAgent
-from tfrl.data import ReplayBuffer
 from tfrl.environments import CompiledEnvironment
 from tfrl.networks import VectorEncoder
 from tfrl.seeding import RandomStream
@@ -53,8 +52,10 @@ def megabytes(root: str, more_steps: int) -> dict[str, float]:
     agent = DqnAgent(env.time_step_spec(), env.action_spec(), encoder=VectorEncoder((16,)))
     made = []
     figures = {"observations": CAPACITY * FEATURES * 4 / 1e6}
-    figures["replay"] = peak_growth(lambda: made.append(ReplayBuffer(agent.collect_data_spec, capacity=CAPACITY)))
-    options = {"replay": made[0], "warmup_steps": CAPACITY - 1000, "eval_interval": None, "progress": False}
+    figures["replay"] = peak_growth(
+        lambda: made.append(ReplayFeed(env, agent, capacity=CAPACITY, warmup_steps=CAPACITY - 1000))
+    )
+    options = {"feed": made[0], "eval_interval": None, "progress": False}
     trainer = Trainer(env, agent, root, **options)
     trainer.run(CAPACITY)
     figures["training"] = peak_growth(lambda: trainer._train(CAPACITY + more_steps))
@@ -65,7 +66,7 @@ def megabytes(root: str, more_steps: int) -> dict[str, float]:
 
 def full_replay_rate(capacity: int) -> float:
     """dqn_small's speed once its replay is full."""
-    flags = [f"--gin_param={name}={capacity}" for name in ("ReplayBuffer.capacity", "Trainer.warmup_steps")]
+    flags = [f"--gin_param={name}={capacity}" for name in ("ReplayFeed.capacity", "ReplayFeed.warmup_steps")]
     rates = (
         steps_a_second("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity) for _ in range(REPEATS)
     )

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 import tfrl
 from tfrl.agents import DqnAgent
-from tfrl.data import ReplayBuffer
 from tfrl.environments import CartPole, CompiledEnvironment
 from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
@@ -101,13 +100,11 @@ def small_agent(env, **options):
     return DqnAgent(env.time_step_spec(), env.action_spec(), **head | options)
 
 
-def small_trainer(root_dir, env=None, agent=None, capacity=300, **options):
+def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
     env = env or CartPole(time_limit=30)
     agent = agent or small_agent(env, target_update_period=7)
     defaults = {
-        "replay": ReplayBuffer(agent.collect_data_spec, env.batch_size, capacity),
-        "batch_size": 8,
-        "warmup_steps": 40,
+        "feed": tfrl.ReplayFeed(env, agent, **{"capacity": 300, "batch_size": 8, "warmup_steps": 40} | (feed or {})),
         "log_interval": 100,
         "eval_interval": None,
         "eval_episodes": 3,

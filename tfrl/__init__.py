@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfrl.training.export import export_policy
+    from tfrl.training.feeds import ReplayFeed
     from tfrl.training.trainer import Trainer
     from tfrl.trajectories import PolicyStep, StepType, TimeStep, Trajectory
 
-__all__ = ["PolicyStep", "StepType", "TimeStep", "Trainer", "Trajectory", "export_policy"]
+__all__ = ["PolicyStep", "ReplayFeed", "StepType", "TimeStep", "Trainer", "Trajectory", "export_policy"]
 
-_HOMES = {"Trainer": "training.trainer", "export_policy": "training.export"}
+_HOMES = {"ReplayFeed": "training.feeds", "Trainer": "training.trainer", "export_policy": "training.export"}
 
 
 def __getattr__(name: str) -> Any:

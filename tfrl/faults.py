@@ -49,8 +49,8 @@ class FaultLog:
 _recording: contextvars.ContextVar[FaultLog | None] = contextvars.ContextVar("fault_log", default=None)
 
 
-def check(condition: tf.Tensor, message: str) -> None:
-    """Reports `message` unless every element of `condition` is true."""
+def check(condition: tf.Tensor, message: str) -> tf.Tensor:
+    """Reports `message` unless every element of `condition` is true, and returns whether they all are."""
     holds = tf.reduce_all(condition)
     if tf.executing_eagerly():
         if not holds:
@@ -59,13 +59,16 @@ def check(condition: tf.Tensor, message: str) -> None:
         log.record(holds, message)
     else:
         tf.debugging.Assert(holds, [message])
+    return holds
 
 
-def check_finite(values: Any, name: str) -> None:
+def check_finite(values: Any, name: str) -> tf.Tensor:
     """Reports NaN or infinity anywhere in a nest, naming the leaf."""
+    holds = tf.constant(True)
     for path, value in keras.tree.flatten_with_path(values):
         if value.dtype.is_floating:
-            check(tf.math.is_finite(value), f"{'/'.join([name, *map(str, path)])} is NaN or infinite")
+            holds &= check(tf.math.is_finite(value), f"{'/'.join([name, *map(str, path)])} is NaN or infinite")
+    return holds
 
 
 def check_counts(minimum: int, **arguments: Any) -> None:

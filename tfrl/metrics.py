@@ -1,6 +1,8 @@
 """Observers that summarise the trajectories that they are called with."""
 
 import abc
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
@@ -20,6 +22,10 @@ class Metric(Stateful, abc.ABC):
 
     @abc.abstractmethod
     def result(self) -> tf.Tensor: ...
+
+    def has_result(self) -> bool:
+        """False while `result` is only a placeholder."""
+        return True
 
     def reset(self) -> None:
         for variable in self.variables.values():
@@ -70,6 +76,9 @@ class _EpisodeAverage(Metric):
         held = tf.cast(tf.clip_by_value(self._count, 1, self._size), tf.float64)
         return tf.cast(tf.reduce_sum(self._finished[:-1]) / held, tf.float32)
 
+    def has_result(self) -> bool:
+        return bool(self._count.numpy())
+
     def _add(self, trajectory: Trajectory, amounts: tf.Tensor) -> None:
         if not self._running.shape.is_compatible_with(amounts.shape):
             raise ValueError(f"{self.name} has batch_size {self._running.shape[0]}; got a batch of {amounts.shape}")
@@ -103,3 +112,78 @@ class AverageEpisodeLengthMetric(_EpisodeAverage):
 
     def __call__(self, trajectory: Trajectory) -> None:
         self._add(trajectory, ~trajectory.is_boundary())
+
+
+class _DecisionAverage(Metric):
+    """The mean, over every decision since the last reset, of `_amounts`."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._sums = tf.Variable(tf.zeros([2], tf.float64), trainable=False)
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        amounts = tf.cast(self._amounts(trajectory), tf.float64)
+        self._sums.assign_add(tf.stack([tf.reduce_sum(amounts), tf.cast(tf.size(amounts), tf.float64)]))
+
+    def result(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(*tf.unstack(self._sums))
+
+    def has_result(self) -> bool:
+        return bool(self._sums.numpy()[1])
+
+    @abc.abstractmethod
+    def _amounts(self, trajectory: Trajectory) -> tf.Tensor: ...
+
+
+class AverageRewardMetric(_DecisionAverage):
+    """A bandit's mean reward a decision."""
+
+    def __init__(self, name: str = "reward_per_decision") -> None:
+        super().__init__(name)
+
+    def _amounts(self, trajectory: Trajectory) -> tf.Tensor:
+        return trajectory.reward
+
+
+class RegretMetric(_DecisionAverage):
+    """A bandit's mean regret a decision.
+
+    Args:
+        baseline_reward_fn: From observations to the best arms' expected rewards.
+        reward_fn: From observations and actions to their expected rewards. Without it, regret has the rewards' noise.
+        name: The metric's column.
+    """
+
+    def __init__(
+        self,
+        baseline_reward_fn: Callable[[Any], tf.Tensor],
+        reward_fn: Callable[[Any, tf.Tensor], tf.Tensor] | None = None,
+        name: str = "regret_per_decision",
+    ) -> None:
+        super().__init__(name)
+        self._best, self._earned = baseline_reward_fn, reward_fn
+
+    def _amounts(self, trajectory: Trajectory) -> tf.Tensor:
+        earned = self._earned(trajectory.observation, trajectory.action) if self._earned else trajectory.reward
+        return self._best(trajectory.observation) - earned
+
+
+class SuboptimalArmsMetric(_DecisionAverage):
+    """The share of a bandit's decisions that differ from `baseline_action_fn(observation)`."""
+
+    def __init__(self, baseline_action_fn: Callable[[Any], tf.Tensor], name: str = "suboptimal_arms") -> None:
+        super().__init__(name)
+        self._best = baseline_action_fn
+
+    def _amounts(self, trajectory: Trajectory) -> tf.Tensor:
+        return self._best(trajectory.observation) != trajectory.action
+
+
+def standard_metrics(environment: Any) -> list[Metric]:
+    """What every run on this environment logs."""
+    if environment.episodic:
+        return [NumberOfEpisodes(), AverageReturnMetric(batch_size=environment.batch_size)]
+    if not environment.knows_regret:
+        return [AverageRewardMetric()]
+    regret = RegretMetric(environment.compute_optimal_reward, environment.compute_expected_reward)
+    return [regret, SuboptimalArmsMetric(environment.compute_optimal_action), AverageRewardMetric()]

@@ -1,6 +1,7 @@
 """Random streams that one run seed fixes, and that a checkpoint resumes."""
 
 import contextlib
+import contextvars
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -27,6 +28,19 @@ def seeded_layers(seed: int) -> Iterator[None]:
         yield
     finally:
         random.setstate(outer)
+
+
+_unseeded = contextvars.ContextVar("unseeded", default=False)
+
+
+@contextlib.contextmanager
+def unseeded() -> Iterator[None]:
+    """Streams traced inside draw afresh in every process. A saved position would repeat in each that loads it."""
+    token = _unseeded.set(True)
+    try:
+        yield
+    finally:
+        _unseeded.reset(token)
 
 
 class RandomStream(Stateful):
@@ -57,6 +71,9 @@ class RandomStream(Stateful):
         return tf.cast(self._bits([2], 31), tf.int32)
 
     def _bits(self, shape: Any, width: int) -> tf.Tensor:
+        if _unseeded.get():  # Only the raw op, with both seeds 0, ignores `tf.random.set_seed`.
+            low, high = tf.constant(0, tf.int64), tf.constant(min(2**width, tf.int64.max), tf.int64)
+            return tf.raw_ops.RandomUniformInt(shape=shape, minval=low, maxval=high, seed=0, seed2=0)
         size = tf.cast(tf.reduce_prod(tf.cast(shape, tf.int32)), tf.int64)
         index = self._position + tf.reshape(tf.range(size), shape)
         self._position.assign_add(size)

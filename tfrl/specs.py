@@ -1,5 +1,6 @@
 """The shapes, types and bounds of what an environment takes and gives. A spec leaves the batch axis out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -60,7 +61,9 @@ def batched(spec: Any, batch_size: int | None = None) -> Any:
 
 
 def zeros(spec: Any, batch_size: int) -> Any:
-    return tf.nest.map_structure(lambda leaf: tf.zeros([batch_size, *leaf.shape], leaf.dtype), spec)
+    return tf.nest.map_structure(
+        lambda leaf: tf.zeros([batch_size, *(1 if n is None else n for n in leaf.shape)], leaf.dtype), spec
+    )
 
 
 def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) -> Any:
@@ -70,10 +73,14 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
         value = value if tf.is_tensor(value) else np.asarray(value)
         if not leaf.shape.is_compatible_with(value.shape):
             raise ValueError(f"{name} must have shape {leaf.shape}, batch axis first; got {value.shape}")
+        if not (tf.as_dtype(value.dtype).is_numeric or tf.as_dtype(value.dtype).is_bool):
+            raise ValueError(f"{name} must hold numbers; got {value.dtype}")
         if leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
             raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
-        return tf.cast(value, leaf.dtype)
+        return tf.cast(tf.convert_to_tensor(value), leaf.dtype)
 
+    if isinstance(spec, Mapping) and (keys := sorted(values) if isinstance(values, Mapping) else None) != sorted(spec):
+        raise ValueError(f"{name} must be a dict with the keys {sorted(spec)}; got {keys or type(values).__name__}")
     return keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
 
 

@@ -44,7 +44,7 @@ def test_the_values_are_learned(kind, probe, tmp_path):
     env = Probe(**world, batch_size=2)
     optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 2000))
     agent = small_agent(env, gamma=0.5, optimizer=optimizer, target_update_period=20, **AGENTS[kind])
-    loop = small_trainer(tmp_path, env, agent, batch_size=32).loop
+    loop = small_trainer(tmp_path, env, agent, {"batch_size": 32}).loop
     loop.compile(Compiler())(tf.constant(2000, tf.int64))
     learned = agent.policy.serve(tf.constant(list(values), tf.float32))["q_values"]
     np.testing.assert_allclose(learned, list(values.values()), atol=0.03)

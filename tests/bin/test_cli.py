@@ -116,7 +116,7 @@ def test_the_same_command_resumes_and_env_reaches_a_user_s_module(tmp_path, monk
         (["--gin_param=DqnAgent.gamma='high'"], "gamma must be a number from 0 to 1; got 'high'"),
         (["--gin_param=SGD.momentum=0.9"], "SGD.momentum has no effect"),
         (["--gin_param=Run.environment=@CartPole()"], "without parentheses"),
-        (["--gin_param=ReplayBuffer.capacity=2"], "capacity must be at least"),
+        (["--gin_param=ReplayFeed.capacity=2"], "capacity must be at least"),
         (["--steps=-5"], "steps must be a whole number"),
         (["evaluate"], "there is no run in"),
         (["evaluate", "--env=CartPole-v1"], "there is no exported policy"),

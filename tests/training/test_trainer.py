@@ -55,7 +55,13 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
         encoder = keras.Sequential([keras.layers.Dense(12, "relu"), keras.layers.Dropout(0.2)])
         agent = small_agent(env, encoder=encoder, target_update_period=7)
         return small_trainer(
-            tmp_path / name, env, agent, collect_steps=5, updates=2, eval_interval=150, keep_best=True, **options
+            tmp_path / name,
+            env,
+            agent,
+            {"collect_steps": 5, "updates": 2},
+            eval_interval=150,
+            keep_best=True,
+            **options,
         )
 
     whole = trainer("whole", mode=mode)
@@ -89,13 +95,13 @@ def test_every_mode_takes_the_same_steps(tmp_path):
 def test_a_resumed_run_has_its_epsilon_replay_optimizer_and_target_and_no_second_warm_up(tmp_path):
     def trainer():
         schedule = keras.optimizers.schedules.PolynomialDecay(1.0, 1000, 0.05)
-        return small_trainer(tmp_path, agent=small_agent(CartPole(), epsilon_greedy=schedule), capacity=1000)
+        return small_trainer(tmp_path, agent=small_agent(CartPole(), epsilon_greedy=schedule), feed={"capacity": 1000})
 
     stopped, resumed = trainer(), trainer()
     stopped.run(500)
     assert resumed.restore()
     assert resumed.loop.agent.collect_policy.epsilon.numpy() == pytest.approx(0.525)
-    assert resumed.loop.replay.num_frames() > 500
+    assert resumed.loop.feed.replay.num_frames() > 500
     assert resumed.loop.agent.optimizer.iterations == 460
     np.testing.assert_equal(snapshot(resumed.loop.agent), snapshot(stopped.loop.agent))
     assert resumed.run(501)["updates"] == 461
@@ -124,7 +130,7 @@ def test_a_nan_is_reported_by_name_and_step_and_the_checkpoint_is_clean(tmp_path
         env = Probe(lambda coin, steps, action: tf.where(steps == 129, math.nan, 0.0), length=200)
     else:
         env = Poisoned(lambda coin, steps, action: 0, length=200)
-    trainer = small_trainer(tmp_path, env, mode=mode, warmup_steps=120, checkpoint_seconds=0)
+    trainer = small_trainer(tmp_path, env, mode=mode, feed={"warmup_steps": 120}, checkpoint_seconds=0)
     with pytest.raises(Fault, match=f"^{field} is NaN or infinite, at step 130$"):
         trainer.run(200)
     assert trainer.restore()

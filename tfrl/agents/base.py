@@ -6,6 +6,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from tfrl import specs
+from tfrl.changes import ChangeLog
 from tfrl.policies import Policy
 from tfrl.state import Stateful
 from tfrl.trajectories import Trajectory
@@ -27,9 +28,13 @@ class Agent(Stateful, abc.ABC):
         train_sequence_length: T, in the [B,T] experience that `train` takes.
         train_step_counter: Updates made so far.
         diagnostics: The keys of `LossInfo.extra`.
+        on_policy: Whether it learns from each step once, as it is taken, and not from a replay.
+        changes: The changes in the world that it has detected, if it looks for any.
     """
 
     diagnostics: tuple[str, ...] = ()
+    on_policy = False
+    changes: ChangeLog | None = None
 
     def __init__(self, policy: Policy, collect_policy: Policy, train_sequence_length: int) -> None:
         self.policy, self.collect_policy = policy, collect_policy

@@ -102,5 +102,8 @@ def _configs(_: argparse.Namespace) -> None:
 
 
 def _score(score: dict[str, Any]) -> str:
+    if "return_mean" not in score:
+        name = "regret" if "regret_per_decision" in score else "reward"
+        return f"{name.title()} {score[f'{name}_per_decision'] or 0:.4g} a decision"
     cut = f" ({score['episodes_cut_short']} cut short)" if score["episodes_cut_short"] else ""
     return f"Return {score['return_mean']:.1f} ± {score['return_std']:.1f} over {score['episodes']} episodes{cut}"

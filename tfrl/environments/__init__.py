@@ -1,5 +1,6 @@
 """Batched environments: compiled ones, and a bridge to Gymnasium."""
 
+from tfrl.environments import bandits
 from tfrl.environments.base import Environment
 from tfrl.environments.classic_control import Acrobot, CartPole, MountainCar, Pendulum
 from tfrl.environments.compiled import CompiledEnvironment
@@ -13,4 +14,5 @@ __all__ = [
     "GymnasiumEnvironment",
     "MountainCar",
     "Pendulum",
+    "bandits",
 ]

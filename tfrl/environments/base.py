@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl import specs
+from tfrl.changes import ChangeLog
 from tfrl.faults import check, check_counts, check_finite
 from tfrl.seeding import RandomStream
 from tfrl.state import Slots, Stateful
@@ -16,7 +17,16 @@ class Environment(Stateful, abc.ABC):
     """A batch of worlds that step together. It is ready to step once made.
 
     Stepping a member that stands at LAST ignores its action and begins its next episode.
+
+    Attributes:
+        episodic: False for a bandit, which is scored as it learns, and not by episodes played afterwards.
+        knows_regret: Whether a bandit can say what the best arm would have paid.
+        changes: The moments when the world changed, if it keeps them.
     """
+
+    episodic = True
+    knows_regret = False
+    changes: ChangeLog | None = None
 
     def __init__(self, observation_spec: Any, action_spec: Any, batch_size: int, seed: int) -> None:
         check_counts(1, batch_size=batch_size)

@@ -14,8 +14,7 @@ import keras
 from gin import config_parser
 
 from tfrl import agents, environments, metrics, networks
-from tfrl.data import ReplayBuffer
-from tfrl.training import shipped
+from tfrl.training import feeds, shipped
 from tfrl.training.trainer import Trainer
 
 _REGISTERED: dict[str, list[str]] = {}  # Each name, and its parameters.
@@ -33,11 +32,18 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     paths = [shipped.find(file) for file in files]
     for folder in (*(path.parent for path in paths), shipped.FOLDER):
         gin.add_config_file_search_path(str(folder))
-    for path in paths:
-        with path.open(encoding="utf-8-sig") as file:
-            _parse(file, str(path))
-    for binding in bindings:
-        _parse(binding, f"the binding {binding!r}")
+    try:
+        for path in paths:
+            with path.open(encoding="utf-8-sig") as file:
+                _parse(file, str(path))
+        for binding in bindings:
+            _parse(binding, f"the binding {binding!r}")
+    except ValueError as error:
+        if "Normal" in _REGISTERED or "nothing is called" not in str(error):
+            raise
+        _register_distributions()
+        parse(files, bindings)
+        return
     try:
         gin.finalize()
     except ValueError as error:
@@ -53,6 +59,15 @@ def values(text: str) -> dict[str, str]:
         for item in config_parser.ConfigParser(text, _Verbatim())
         if isinstance(item, config_parser.BindingStatement)
     }
+
+
+def _register_distributions() -> None:
+    """Importing TensorFlow Probability takes seconds, so it waits until a config uses a name that tfrl lacks."""
+    import tensorflow_probability as tfp
+
+    for name, base in (("distributions", tfp.distributions.Distribution), ("bijectors", tfp.bijectors.Bijector)):
+        for kind in set(_classes(getattr(tfp, name), base)):
+            register(kind, f"tfp.{name}")
 
 
 class _Reference(str):
@@ -127,6 +142,10 @@ def _classes(module: Any, base: type) -> Iterator[type]:
 for _module, _base in (
     (agents, agents.Agent),
     (environments, environments.Environment),
+    (agents.bandits, agents.Agent),
+    (environments.bandits, environments.Environment),
+    (environments.bandits, environments.bandits.EnvironmentDynamics),
+    (feeds, feeds.Feed),
     (metrics, metrics.Metric),
     (networks, keras.Layer),
     (keras.optimizers, keras.optimizers.Optimizer),
@@ -136,5 +155,4 @@ for _module, _base in (
         register(_class, _module.__name__)
 for _class in (keras.layers.Normalization, keras.layers.Rescaling):
     register(_class, "keras.layers")
-register(ReplayBuffer, "tfrl.data")
 register(Trainer, "tfrl")

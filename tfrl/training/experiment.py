@@ -10,11 +10,11 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents import Agent
-from tfrl.data import ReplayBuffer
 from tfrl.environments import Environment, GymnasiumEnvironment
 from tfrl.faults import check_counts
 from tfrl.training import config
 from tfrl.training.export import score_export
+from tfrl.training.feeds import default_feed
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.trainer import Trainer
 
@@ -45,8 +45,8 @@ class Run:
     def build(self, root_dir: str | Path) -> Trainer:
         environment = self.make_environment()
         agent = self._class("agent")(environment.time_step_spec(), environment.action_spec(), seed=self.seed)
-        replay = gin.get_configurable(ReplayBuffer)(agent.collect_data_spec, environment.batch_size, seed=self.seed)
-        return gin.get_configurable(Trainer)(environment, agent, root_dir, replay=replay, seed=self.seed)
+        feed = gin.get_configurable(default_feed(agent))(environment, agent, seed=self.seed)
+        return gin.get_configurable(Trainer)(environment, agent, root_dir, feed=feed, seed=self.seed)
 
     def make_environment(self) -> Environment:
         check_counts(0, seed=self.seed, steps=self.steps, threads=self.threads)
@@ -103,7 +103,11 @@ def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None
         environment = run.make_environment()
     else:
         environment = GymnasiumEnvironment(env)
-    return score_export(folder.policy, environment.clone(min(episodes, 20)), episodes, seed)
+    if environment.episodic:
+        return score_export(folder.policy, environment.clone(min(episodes, 20)), episodes, seed)
+    trainer = run.build(root_dir)  # A bandit's world has moved on, so its decisions are made where the run left it.
+    trainer.restore()
+    return score_export(folder.policy, trainer.loop.environment, episodes, seed)
 
 
 def export(root_dir: str | Path, output: str | Path | None = None) -> Path:

@@ -12,7 +12,7 @@ from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.policies import Policy
-from tfrl.seeding import derive_seed
+from tfrl.seeding import derive_seed, unseeded
 from tfrl.training.execution import Compiler
 from tfrl.trajectories import PolicyStep, TimeStep
 
@@ -27,9 +27,9 @@ def export_policy(
     path = Path(path).resolve()
     if path.exists() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
         raise FileExistsError(f"{path} holds files that are not a SavedModel, so the export will not replace it")
-    module, signatures = _endpoints(policy, train_step, {"format_version": 1, **(metadata or {})})
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch, unseeded():
+        module, signatures = _endpoints(policy, train_step, {"format_version": 1, **(metadata or {})})
         fresh = Path(scratch, "new")
         tf.saved_model.save(module, fresh, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
         if path.exists():
@@ -59,7 +59,9 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return tf.function(function, input_signature=signature, autograph=False)
 
     def action(time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
-        return policy.action(TimeStep(*time_step), policy_state)
+        served = policy.serve(time_step.observation)
+        info = [served[field] for field in getattr(policy.info_spec, "_fields", ())]
+        return PolicyStep(served["action"], (), type(policy.info_spec)(*info))
 
     def flat_action(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"action": module.action(tf.nest.pack_sequence_as(step_spec, tensors), ()).action}

@@ -7,45 +7,29 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents import Agent
-from tfrl.data import ReplayBuffer
 from tfrl.drivers import Driver
 from tfrl.environments import Environment
-from tfrl.faults import FaultLog, check_counts
-from tfrl.metrics import AverageReturnMetric, EnvironmentSteps, Metric, NumberOfEpisodes
+from tfrl.faults import FaultLog
+from tfrl.metrics import EnvironmentSteps, Metric, standard_metrics
 from tfrl.state import Stateful
 from tfrl.training.execution import Compiler
+from tfrl.training.feeds import Feed
 from tfrl.trajectories import PolicyStep, TimeStep
 
 
 class TrainingLoop(Stateful):
-    """Everything that learning depends on. `Trainer` describes the arguments.
+    """Everything that learning depends on.
 
     Updates are due by the absolute step count alone, so it makes no difference where a chunk begins and ends.
     """
 
-    def __init__(
-        self,
-        environment: Environment,
-        agent: Agent,
-        replay: ReplayBuffer,
-        metrics: Sequence[Metric],
-        batch_size: int,
-        collect_steps: int,
-        updates: int,
-        warmup_steps: int,
-    ) -> None:
-        check_counts(1, batch_size=batch_size, collect_steps=collect_steps, updates=updates)
-        check_counts(0, warmup_steps=warmup_steps)
+    def __init__(self, environment: Environment, agent: Agent, feed: Feed, metrics: Sequence[Metric]) -> None:
         if tf.nest.flatten(agent.collect_policy.policy_state_spec):
             raise ValueError("Trainer takes feed-forward policies only, and this agent's has a state")
-        self.environment, self.agent, self.replay = environment, agent, replay
-        self._batch_size, self._collect_steps, self._updates = batch_size, collect_steps, updates
-        self.warmup_steps = max(warmup_steps, environment.batch_size * agent.train_sequence_length)
-
+        self.environment, self.agent, self.feed = environment, agent, feed
         self.steps = EnvironmentSteps()
-        standard = [NumberOfEpisodes(), AverageReturnMetric(batch_size=environment.batch_size)]
-        self.metrics = {metric.name: metric for metric in (*standard, *metrics)}
-        self._driver = Driver(environment, agent.collect_policy, [replay.add_batch, self.steps, *self.metrics.values()])
+        self.metrics = {metric.name: metric for metric in (*standard_metrics(environment), *metrics)}
+        self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
         self._loss_names = ("loss", *agent.diagnostics)
         self._loss_sums = tf.Variable(tf.zeros([1 + len(self._loss_names)], tf.float64), trainable=False)
         self.faults = FaultLog()
@@ -81,14 +65,12 @@ class TrainingLoop(Stateful):
 
     def figures(self) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""
-        updates, *sums = self._loss_sums.numpy()
-        figures = {"steps": self.steps.result(), "updates": self.agent.train_step_counter}
-        figures |= {name: metric.result() for name, metric in self.metrics.items()}
-        figures = {name: value.numpy().item() for name, value in figures.items()}
-        if not figures["episodes"]:
-            figures["train_return"] = None
-        return figures | {
-            name: float(x / updates) if updates else None for name, x in zip(self._loss_names, sums, strict=True)
+        updates, *sums = self._loss_sums.numpy().tolist()
+        return {
+            "steps": self.steps.result().numpy().item(),
+            "updates": self.agent.train_step_counter.numpy().item(),
+            **{name: m.result().numpy().item() if m.has_result() else None for name, m in self.metrics.items()},
+            **{name: x / updates if updates else None for name, x in zip(self._loss_names, sums, strict=True)},
         }
 
     def forget_losses(self) -> None:
@@ -100,15 +82,12 @@ class TrainingLoop(Stateful):
 
     def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""
-        due = self._updates_due()
+        due = self.feed.updates_due(self.steps.result())
         self._driver.observe(self.environment.current_time_step(), chosen, outcome)
         self.environment.commit(outcome)
-        return self._updates_due() - due
-
-    def _updates_due(self) -> tf.Tensor:
-        return tf.maximum(self.steps.result() - self.warmup_steps, 0) // self._collect_steps * self._updates
+        return self.feed.updates_due(self.steps.result()) - due
 
     def _update(self) -> None:
-        info = self.agent.train(self.replay.sample(self._batch_size, self.agent.train_sequence_length))
+        info = self.agent.train(self.feed.next_batch())
         values = [1.0, info.loss, *(info.extra[name] for name in self.agent.diagnostics)]
         self._loss_sums.assign_add(tf.cast(tf.stack(values), tf.float64))

@@ -5,14 +5,12 @@ import csv
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import filelock
 import tensorflow as tf
 
 from tfrl.training import checkpoints
-
-Row = dict[str, Any]
+from tfrl.training.curve import Row
 
 
 class RunFolder:
@@ -21,6 +19,7 @@ class RunFolder:
         self.checkpoints, self.policy = self.root / "checkpoints", self.root / "policy"
         self.config, self.summary = self.root / "config.gin", self.root / "summary.json"
         self.metrics, self.curve = self.root / "metrics.csv", self.root / "curve.png"
+        self.changes = self.root / "changes.csv"
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -28,7 +27,7 @@ class RunFolder:
         if self.root.exists() and not self.root.is_dir():
             raise NotADirectoryError(f"root_dir {self.root} is a file, not a folder")
         if checkpoints.latest(self.checkpoints) is None:
-            for path in (self.config, self.metrics, self.summary, self.curve, self.policy):
+            for path in (self.config, self.metrics, self.summary, self.curve, self.changes, self.policy):
                 if path.exists():
                     raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
         self.root.mkdir(parents=True, exist_ok=True)
@@ -55,21 +54,11 @@ class RunFolder:
     def write_summary(self, summary: Row) -> None:
         self.summary.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
-    def draw_curve(self, rows: Sequence[Row]) -> None:
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(7, 4))
-        axes = figure.subplots(gridspec_kw={"bottom": 0.13, "top": 0.96, "right": 0.96})
-        for column, label, style in (
-            ("train_return", "training, with exploration", "-"),
-            ("eval_return", "evaluation", "o-"),
-        ):
-            known = [row for row in rows if row.get(column) is not None]
-            axes.plot([row["steps"] for row in known], [row[column] for row in known], style, label=label, markersize=4)
-        axes.set(xlabel="environment steps", ylabel="return")
-        axes.grid(alpha=0.3)
-        axes.legend(loc="lower right")
-        figure.savefig(self.curve)
+    def write_changes(self, changes: Sequence[Row]) -> None:
+        with self.changes.open("w", newline="", encoding="utf-8") as file:
+            table = csv.DictWriter(file, ["kind", "step", "noticed_at", "arm"], lineterminator="\n")
+            table.writeheader()
+            table.writerows(sorted(changes, key=lambda change: change["noticed_at"]))
 
 
 class MetricsLog:

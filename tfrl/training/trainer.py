@@ -14,7 +14,6 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents import Agent
-from tfrl.data import ReplayBuffer
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault, check_counts, check_finite
@@ -23,8 +22,10 @@ from tfrl.seeding import derive_seed
 from tfrl.state import named_variables
 from tfrl.training import checkpoints
 from tfrl.training.best import BestPolicy
+from tfrl.training.curve import draw_curve
 from tfrl.training.execution import Compiler
 from tfrl.training.export import export_policy, score_export
+from tfrl.training.feeds import Feed, default_feed
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.progress import interrupts_held, progress_bar
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
@@ -49,12 +50,8 @@ class Trainer:
         environment: Where experience comes from.
         agent: What learns.
         root_dir: The run folder. If it holds a checkpoint, the run goes on from there.
-        replay: The default keeps 100,000 steps.
-        batch_size: Windows sampled for an update.
-        collect_steps: Steps between rounds of updates.
-        updates: Updates in a round.
-        warmup_steps: Steps before learning begins.
-        metrics: Observers to log, besides the step, episode and return figures.
+        feed: When to update, and on what. The default is a `ReplayFeed`, or for a bandit agent the latest step.
+        metrics: Observers to log, besides the returns, or a bandit's regret.
         log_interval: Steps between rows of `metrics.csv`.
         eval_interval: Steps between evaluations of the live policy, or None for none.
         eval_episodes: Episodes in each of those.
@@ -64,7 +61,7 @@ class Trainer:
         checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C.
         mode: "xla", "graph" or "eager", to overrule the choice of how the loop runs.
         progress: Whether to print the mode and a progress bar.
-        seed: Fixes the default replay's sampling and the evaluation episodes.
+        seed: Fixes the default feed's sampling and the evaluation episodes.
     """
 
     def __init__(
@@ -73,11 +70,7 @@ class Trainer:
         agent: Agent,
         root_dir: str | Path,
         *,
-        replay: ReplayBuffer | None = None,
-        batch_size: int = 64,
-        collect_steps: int = 1,
-        updates: int = 1,
-        warmup_steps: int = 1000,
+        feed: Feed | None = None,
         metrics: Sequence[Metric] = (),
         log_interval: int = 1000,
         eval_interval: int | None = 5000,
@@ -95,11 +88,17 @@ class Trainer:
             check_counts(1, eval_interval=eval_interval)
         if eval_environment is environment:
             raise ValueError("eval_environment must not be the training environment: evaluation would reset it")
-        if replay is None:
-            replay = ReplayBuffer(agent.collect_data_spec, environment.batch_size, seed=seed)
-        self.loop = TrainingLoop(environment, agent, replay, metrics, batch_size, collect_steps, updates, warmup_steps)
+        if not environment.episodic:
+            if keep_best or eval_environment:
+                raise ValueError("a bandit is scored as it learns, so keep_best and eval_environment do not apply")
+            eval_interval = None
+        self.loop = TrainingLoop(
+            environment, agent, feed or default_feed(agent)(environment, agent, seed=seed), metrics
+        )
         self.folder = RunFolder(root_dir)
-        self._eval_environment = eval_environment or environment.clone(eval_episodes)
+        self._eval_environment = eval_environment or (
+            environment.clone(eval_episodes) if environment.episodic else None
+        )
         self._best = BestPolicy(agent) if keep_best else None
         self._log_interval, self._eval_interval = log_interval, eval_interval
         self._eval_episodes, self._final_episodes = eval_episodes, final_episodes
@@ -161,7 +160,7 @@ class Trainer:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
             self._compiler = Compiler(self._mode, kept=checkpoints.read_record(path)["mode"] if path else None)
-            if self._eval_interval:
+            if self._eval_interval and self._eval_environment:
                 self._rollouts = Rollouts(
                     self._eval_environment, self.loop.agent.policy.serve, Compiler(self._mode).loop
                 )
@@ -170,7 +169,7 @@ class Trainer:
 
     def _train(self, total: int) -> None:
         rows, done, length = self._record.rows, self.steps, 1
-        columns = [*self.loop.figures(), "eval_return"]
+        columns = [*self.loop.figures(), *(["eval_return"] if self._eval_environment else [])]
         intervals = [self._log_interval, self._eval_interval or self._log_interval]
         with (
             self.folder.logging(columns, rows) as log,
@@ -180,17 +179,19 @@ class Trainer:
             saved_at = clock = time.perf_counter()
             while done < total and not interrupted.is_set():
                 marks = [(done // interval + 1) * interval for interval in intervals]
-                if warming_up := done < self.loop.warmup_steps:
-                    marks.append(self.loop.warmup_steps)
+                if warming_up := done < self.loop.feed.warmup_steps:
+                    marks.append(self.loop.feed.warmup_steps)
                 before, done = done, self._advance(min(total, done + length, *marks))
                 elapsed = time.perf_counter() - clock
                 speed = (done - before) / elapsed
                 # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
-                length = 1 if warming_up and done >= self.loop.warmup_steps else max(1, int(speed * _CHUNK_SECONDS))
+                length = (
+                    1 if warming_up and done >= self.loop.feed.warmup_steps else max(1, int(speed * _CHUNK_SECONDS))
+                )
                 row = self.loop.figures()
                 if done >= min(marks[:2]):
                     self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= marks[1])
-                show(done, speed, row["train_return"])
+                show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
                 clock = time.perf_counter()
                 if clock - saved_at >= self._checkpoint_seconds:
@@ -202,7 +203,11 @@ class Trainer:
             last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
             for row in last:
                 log.write(row)
-        self.folder.draw_curve(rows + last)
+        logs = {"true": self.loop.environment.changes, "detected": self.loop.agent.changes}
+        changes = [{"kind": kind, **change} for kind, log in logs.items() if log for change in log.read()]
+        if any(logs.values()):
+            self.folder.write_changes(changes)
+        draw_curve(self.folder.curve, rows + last, changes)
         if interrupted.is_set():
             raise KeyboardInterrupt(f"Stopped and saved at step {done:,}. Run it again to go on.")
 
@@ -232,7 +237,10 @@ class Trainer:
         self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, record)
 
     def _summarise(self) -> dict[str, Any]:
-        score = score_export(self.folder.policy, self._eval_environment, self._final_episodes, self._seed)
+        if self._eval_environment:
+            score = score_export(self.folder.policy, self._eval_environment, self._final_episodes, self._seed)
+        else:
+            score = {name: value for name, value in self.loop.figures().items() if name in self.loop.metrics}
         versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium")}
         return {
             "steps": self.steps,

@@ -1,0 +1,71 @@
+"""What every bandit agent does before it learns: it checks the rows."""
+
+import abc
+from typing import Any, Generic, TypeVar
+
+import keras
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.agents.base import Agent, LossInfo
+from tfrl.faults import check, check_finite
+from tfrl.policies.bandit import BanditPolicy
+from tfrl.trajectories import Trajectory
+
+PolicyType = TypeVar("PolicyType", bound=BanditPolicy)
+
+
+class BanditAgent(Agent, Generic[PolicyType]):
+    """Its one policy both explores and is exported. The loss is the squared error of its predictions on new rows."""
+
+    on_policy = True
+    policy: PolicyType
+
+    def __init__(self, policy: PolicyType) -> None:
+        super().__init__(policy, policy, train_sequence_length=1)
+        self._row_spec = self.time_step_spec.observation, tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float64)
+        self._graph = tf.function(self._counted, input_signature=specs.batched(self._row_spec), autograph=False)
+
+    def train(self, experience: Trajectory) -> LossInfo:
+        """Learns from trajectories [B] or [B,T], as one update."""
+        rows = experience.observation, experience.action, experience.reward
+        sound = check(~tf.convert_to_tensor(experience.is_boundary()), "a bandit agent needs a bandit environment")
+        if len(getattr(experience.reward, "shape", ())) == 2:
+            rows = keras.tree.map_structure(lambda x: tf.reshape(x, tf.concat([[-1], tf.shape(x)[2:]], 0)), rows)
+        return self._checked(*rows, sound)
+
+    def learn(self, observation: Any, action: Any, reward: Any) -> LossInfo:
+        """Learns from rows of what was seen, the arm shown, and that arm's reward, as one update.
+
+        If any row is bad, the error names the cause and nothing is learned.
+        """
+        return self._checked(observation, action, reward, tf.constant(True))
+
+    def _checked(self, observation: Any, action: Any, reward: Any, sound: tf.Tensor) -> LossInfo:
+        observation = specs.conform(observation, self._row_spec[0], "observation")
+        size = tf.nest.flatten(observation)[0].shape[0]
+        arm = specs.conform(action, tf.TensorSpec([], tf.int64), "action", size) - int(self.action_spec.minimum)
+        reward = specs.conform(reward, self._row_spec[2], "reward", size)
+        if size == 0:
+            raise ValueError("there are no rows to learn from")
+        allowed = self.policy.contexts.allowed(observation)
+        arms = tf.range(tf.shape(allowed, tf.int64)[1])
+        in_range = f"an action is out of range: expected {self.action_spec.minimum} to {self.action_spec.maximum}"
+        sound &= check(tf.reduce_any(arm[:, None] == arms, axis=1), in_range)
+        sound &= check_finite(observation, "observation") & self._check_reward(reward)
+        rows = observation, tf.cast(arm, tf.int32), reward
+        if tf.executing_eagerly():
+            return LossInfo(self._graph(*rows), {})
+        return LossInfo(tf.cond(sound, lambda: self._counted(*rows), lambda: tf.constant(float("nan"))), {})
+
+    def _check_reward(self, reward: tf.Tensor) -> tf.Tensor:
+        return check_finite(reward, "reward")
+
+    def _counted(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        predicted = self._learn(observation, arm, reward)
+        self.train_step_counter.assign_add(1)
+        return tf.cast(tf.reduce_mean(tf.square(reward - predicted)), tf.float32)
+
+    @abc.abstractmethod
+    def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        """Learns from sound rows, with arms counted from 0. Returns what it had predicted for them, float64 [B]."""

@@ -1,0 +1,108 @@
+"""LinUCB that notices when the world changes, and has nothing to tune. Axes: M models, D features.
+
+Each arm's rows are split into a *past* and a recent *window*. Ridge regressions on the past, the window and both
+give the exact Bayes factor for "this arm changed where the window begins". As in a CUSUM (Page, 1954), the window
+joins the past as soon as the evidence is against a change. While it is open, the agent acts on the posterior mix of
+the two stories. Once a change is certain, the arms that it touched drop their past.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.agents.bandits.base import BanditAgent
+from tfrl.agents.bandits.empirical_prior import P, EmpiricalPrior
+from tfrl.agents.bandits.forgetting import AdaptiveForgetting
+from tfrl.changes import ChangeLog
+from tfrl.ops import ridge
+from tfrl.policies.linear import LinearUCBPolicy
+from tfrl.state import Slots
+from tfrl.trajectories import TimeStep, select
+
+
+class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
+    """It estimates the noise, the rewards' scale, how often the world jumps, and how fast it drifts.
+
+    Args:
+        time_step_spec: The environment's. `tfrl.policies.contexts` describes masks and per-arm features.
+        action_spec: The environment's: one bounded integer.
+        alpha: The posterior standard deviations that are added to each mean. It has no units.
+        exploration_floor: The share of choices made uniformly, so that the logs can judge other policies.
+        seed: Fixes the draws.
+    """
+
+    def __init__(
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Any,
+        *,
+        alpha: float = 0.7,
+        exploration_floor: float = 0.0,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(LinearUCBPolicy(time_step_spec, action_spec, alpha, True, exploration_floor, seed=seed))
+        models, features = self.policy.contexts.n_models, self.policy.n_features
+        self._past, self._window = (Slots(ridge.sums_spec(features), models) for _ in range(2))
+        self.prior, self.forgetting = EmpiricalPrior(features), AdaptiveForgetting(models, features)
+        self.changes = self._changes = ChangeLog()
+
+    def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        inputs, model = self.policy.contexts.chosen(observation, arm)
+        x, count = self.policy.features(inputs), tf.cast(tf.size(reward), tf.float64)
+        believed = self.policy.belief.weights
+        predicted = ridge.predict_rows(believed, x, model)
+        self.prior.observe(x, reward)
+        keep = tf.exp(-self.forgetting.rate * count)
+        past = ridge.decayed(self._past.read(), keep)
+        window = ridge.add_rows(ridge.decayed(self._window.read(), keep), x, reward, model)
+        both = ridge.Sums(*map(tf.add, past, window))
+
+        precision, mean = self.prior.precision_and_mean()
+        parts = [(sums, ridge.solve(sums, precision, mean)) for sums in (past, window, both)]
+        past_evidence, window_evidence = (self.prior.evidence(*part) for part in parts[:2])
+        (_, past_fit), (_, window_fit), (_, both_fit) = parts
+        noise = self.prior.refit(past_evidence + window_evidence, both_fit)
+        of_past, of_window, of_both = (ridge.log_evidence(*part, precision, mean, noise) for part in parts)
+        log_factor, touched = _any_change((of_past + of_window - of_both) / self.prior.tail_weight())
+
+        hazard = P["haz"] * count * (tf.cast(self._changes.count, tf.float64) + 1) / (self.prior.rows + 1000)
+        chance = touched * tf.sigmoid(log_factor + tf.math.log(hazard))  # [M]
+        weights = both_fit.weights + chance[:, None] * (window_fit.weights - both_fit.weights)
+        root = select(chance > 0.5, window_fit.root, both_fit.root)
+        self.policy.believe(ridge.Fit(weights, tf.sqrt(noise) * root))
+
+        window_rows = tf.reduce_sum(window.gram[:, -1, -1])
+        calm, certain = log_factor <= 0, (log_factor > P["sure"]) & (window_rows >= P["settle"])
+        changed = certain & (touched > 0.5)
+        self.forgetting.update(
+            believed,
+            x,
+            model,
+            reward - predicted,
+            tf.reduce_sum(both.gram[:, -1, -1]),
+            chance_none := tf.reduce_max(chance) < 0.5,
+        )
+        closed = calm | certain
+        self._past.write(select(changed, window, select(closed, both, past)))
+        self._window.write(ridge.decayed(window, tf.cast(~closed, tf.float64)))
+
+        def note_change() -> None:
+            self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
+            self.forgetting.restart(changed, weights)
+            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, changed)
+
+        tf.cond(tf.reduce_any(changed), note_change, lambda: None)
+        return predicted
+
+
+def _any_change(log_factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """From each arm's log Bayes factor [M] to that of a change at all, and each arm's chance [M] of being touched.
+
+    A change touches each arm with a probability p, which may be that of one arm, a half, or nearly 1.
+    """
+    p = np.array([[1 / (log_factors.shape[0] + 1)], [0.5], [0.999]])
+    odds = log_factors + np.log(p / (1 - p))  # [3,M]
+    by_p = tf.reduce_sum(tf.math.softplus(odds) + np.log1p(-p), axis=1)
+    return tf.reduce_logsumexp(by_p) - math.log(len(p)), tf.linalg.matvec(tf.sigmoid(odds), tf.nn.softmax(by_p), True)

@@ -1,0 +1,96 @@
+"""The bandit protocol: dynamics say what is seen and paid at a time, and the environment keeps the clock."""
+
+import abc
+from typing import Any
+
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.changes import ChangeLog
+from tfrl.environments.base import Environment
+from tfrl.seeding import RandomStream
+from tfrl.state import Stateful
+from tfrl.trajectories import StepType, TimeStep, restart
+
+
+class EnvironmentDynamics(Stateful, abc.ABC):
+    """Subclasses write `observation` and `reward`, and give the three attributes, as values or as properties.
+
+    Keep state in `tf.Variable` attributes, and draw from `self.random`, which the environment seeds. Then a run
+    repeats and resumes. `t` is the int64 count of decisions made so far.
+    """
+
+    batch_size: int
+    observation_spec: Any
+    action_spec: specs.BoundedTensorSpec
+    random: RandomStream
+    changes: ChangeLog | None = None
+
+    @abc.abstractmethod
+    def observation(self, t: tf.Tensor) -> Any:
+        """The next batch of contexts."""
+
+    @abc.abstractmethod
+    def reward(self, observation: Any, t: tf.Tensor) -> tf.Tensor:
+        """[B,A]: what every arm would pay. This is where the world moves on to time `t`."""
+
+    def expected_reward(self, observation: Any) -> tf.Tensor:
+        """[B,A] without noise, in the world as the last `reward` left it. Write this to have regret measured."""
+        raise NotImplementedError(f"{type(self).__name__} does not say what rewards to expect")
+
+    def compute_optimal_reward(self, observation: Any) -> tf.Tensor:
+        return tf.reduce_max(self.expected_reward(observation), axis=1)
+
+    def compute_optimal_action(self, observation: Any) -> tf.Tensor:
+        best = tf.argmax(self.expected_reward(observation), axis=1)
+        return tf.cast(best, self.action_spec.dtype) + self.action_spec.minimum
+
+
+class NonStationaryStochasticEnvironment(Environment):
+    """Runs dynamics. Time advances by the batch size at each step, and `reset` only draws new contexts.
+
+    `step` returns LAST with the next contexts, and `current_time_step` shows those as FIRST.
+    """
+
+    episodic = False
+
+    def __init__(self, environment_dynamics: EnvironmentDynamics, seed: int = 0) -> None:
+        self.dynamics = dynamics = environment_dynamics
+        self._n_arms = specs.action_count(dynamics.action_spec, "a bandit environment")
+        super().__init__(dynamics.observation_spec, dynamics.action_spec, dynamics.batch_size, seed)
+        dynamics.random, self.changes = self._random, dynamics.changes
+        self.knows_regret = type(dynamics).expected_reward is not EnvironmentDynamics.expected_reward
+        self._time = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.reset()
+
+    def current_time_step(self) -> TimeStep:
+        return restart(super().current_time_step().observation)
+
+    def simulate(self, action: tf.Tensor) -> TimeStep:
+        rewards = tf.convert_to_tensor(self.dynamics.reward(self.current_time_step().observation, self._time.value()))
+        if rewards.shape != (expected := (self.batch_size, self._n_arms)):
+            raise ValueError(f"the dynamics' reward must have shape [B,A] = {expected}; got {rewards.shape}")
+        self._time.assign_add(self.batch_size)
+        batch = [self.batch_size]
+        return TimeStep(tf.fill(batch, StepType.LAST), self._taken(rewards, action), tf.zeros(batch), self._reset())
+
+    def compute_optimal_reward(self, observation: Any) -> tf.Tensor:
+        """[B], in the world of the step just taken. So are the next two."""
+        return self.dynamics.compute_optimal_reward(observation)
+
+    def compute_optimal_action(self, observation: Any) -> tf.Tensor:
+        return self.dynamics.compute_optimal_action(observation)
+
+    def compute_expected_reward(self, observation: Any, action: tf.Tensor) -> tf.Tensor:
+        return self._taken(self.dynamics.expected_reward(observation), action)
+
+    def _reset(self) -> Any:
+        observation = self.dynamics.observation(self._time.value())
+        return specs.conform(observation, self._observation_spec, "the dynamics' observation", self.batch_size)
+
+    def _taken(self, rewards: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.cast(rewards, tf.float32), action - self._action_spec.minimum, batch_dims=1)
+
+
+def arms_spec(n_arms: int) -> specs.BoundedTensorSpec:
+    return specs.BoundedTensorSpec([], tf.int32, 0, n_arms - 1)

@@ -1,0 +1,93 @@
+"""What stands between collecting and learning: it keeps experience, says when updates are due, and gives batches."""
+
+import abc
+
+import tensorflow as tf
+
+from tfrl.agents import Agent
+from tfrl.data import ReplayBuffer
+from tfrl.environments import Environment
+from tfrl.faults import check_counts
+from tfrl.state import Slots, Stateful
+from tfrl.trajectories import Trajectory
+
+
+class Feed(Stateful, abc.ABC):
+    warmup_steps = 0
+
+    @abc.abstractmethod
+    def add_batch(self, trajectory: Trajectory) -> None: ...
+
+    @abc.abstractmethod
+    def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
+        """The updates that a run has made by the time that it has taken `steps`."""
+
+    @abc.abstractmethod
+    def next_batch(self) -> Trajectory: ...
+
+
+class ReplayFeed(Feed):
+    """Uniform samples from a replay buffer. Steps are summed over the environment's batch.
+
+    Args:
+        environment: Where experience comes from.
+        agent: What learns from it.
+        capacity: The steps that are kept.
+        batch_size: Windows sampled for an update.
+        collect_steps: Steps between rounds of updates.
+        updates: Updates in a round.
+        warmup_steps: Steps before learning begins.
+        seed: Fixes which windows are sampled.
+    """
+
+    def __init__(
+        self,
+        environment: Environment,
+        agent: Agent,
+        *,
+        capacity: int = 100_000,
+        batch_size: int = 64,
+        collect_steps: int = 1,
+        updates: int = 1,
+        warmup_steps: int = 1000,
+        seed: int = 0,
+    ) -> None:
+        check_counts(1, batch_size=batch_size, collect_steps=collect_steps, updates=updates)
+        check_counts(0, warmup_steps=warmup_steps)
+        self.replay = ReplayBuffer(agent.collect_data_spec, environment.batch_size, capacity, seed)
+        self._shape, self._collect_steps, self._updates = (
+            (batch_size, agent.train_sequence_length),
+            collect_steps,
+            updates,
+        )
+        self.warmup_steps = max(warmup_steps, environment.batch_size * agent.train_sequence_length)
+
+    def add_batch(self, trajectory: Trajectory) -> None:
+        self.replay.add_batch(trajectory)
+
+    def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
+        return tf.maximum(steps - self.warmup_steps, 0) // self._collect_steps * self._updates
+
+    def next_batch(self) -> Trajectory:
+        return self.replay.sample(*self._shape)
+
+
+class LatestStepFeed(Feed):
+    """One update on each step of the environment's batch, as soon as it is taken. It draws nothing with `seed`."""
+
+    def __init__(self, environment: Environment, agent: Agent, *, seed: int = 0) -> None:
+        self._batch_size = environment.batch_size
+        self._latest = Slots(agent.collect_data_spec, environment.batch_size)
+
+    def add_batch(self, trajectory: Trajectory) -> None:
+        self._latest.write(trajectory)
+
+    def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
+        return steps // self._batch_size
+
+    def next_batch(self) -> Trajectory:
+        return self._latest.read()
+
+
+def default_feed(agent: Agent) -> type[ReplayFeed | LatestStepFeed]:
+    return LatestStepFeed if agent.on_policy else ReplayFeed

@@ -13,13 +13,17 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.agents.bandits.base import BanditAgent
-from tfrl.agents.bandits.empirical_prior import P, EmpiricalPrior
+from tfrl.agents.bandits.empirical_prior import EmpiricalPrior
 from tfrl.agents.bandits.forgetting import AdaptiveForgetting
 from tfrl.changes import ChangeLog
 from tfrl.ops import ridge
 from tfrl.policies.linear import LinearUCBPolicy
+from tfrl.specs import action_count
 from tfrl.state import Slots
 from tfrl.trajectories import TimeStep, select
+
+_CERTAIN = 20.0  # The log Bayes factor that settles a change.
+_SETTLING_ROWS = 32  # A change waits for this many, to learn which arms it touched. Acting on it does not wait.
 
 
 class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
@@ -28,7 +32,7 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
     Args:
         time_step_spec: The environment's. `tfrl.policies.contexts` describes masks and per-arm features.
         action_spec: The environment's: one bounded integer.
-        alpha: The posterior standard deviations that are added to each mean. It has no units.
+        alpha: The posterior standard deviations that are added to each mean. The default is 0.7·√(ln arms).
         exploration_floor: The share of choices made uniformly, so that the logs can judge other policies.
         seed: Fixes the draws.
     """
@@ -38,10 +42,12 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         time_step_spec: TimeStep,
         action_spec: Any,
         *,
-        alpha: float = 0.7,
+        alpha: float | None = None,
         exploration_floor: float = 0.0,
         seed: int = 0,
     ) -> None:
+        if alpha is None:  # The best of many untried arms is further out than the best of few.
+            alpha = 0.7 * math.sqrt(math.log(action_count(action_spec, "a bandit agent")))
         super().__init__(LinearUCBPolicy(time_step_spec, action_spec, alpha, True, exploration_floor, seed=seed))
         models, features = self.policy.contexts.n_models, self.policy.n_features
         self._past, self._window = (Slots(ridge.sums_spec(features), models) for _ in range(2))
@@ -53,48 +59,55 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         x, count = self.policy.features(inputs), tf.cast(tf.size(reward), tf.float64)
         believed = self.policy.belief.weights
         predicted = ridge.predict_rows(believed, x, model)
-        self.prior.observe(x, reward)
-        keep = tf.exp(-self.forgetting.rate * count)
+
+        keep = self.forgetting.keep(count, _rows(self._past.read()))
+        self.prior.observe(x, reward, keep)
         past = ridge.decayed(self._past.read(), keep)
         window = ridge.add_rows(ridge.decayed(self._window.read(), keep), x, reward, model)
         both = ridge.Sums(*map(tf.add, past, window))
+        log_factor, chance, past_evidence = self._infer(past, window, both, count)
 
+        # A window also ends when it outgrows the past, which could then no longer expose a second change inside it.
+        calm = log_factor < 1e-3
+        settled = (_rows(window) >= _SETTLING_ROWS) & ((log_factor > _CERTAIN) | (_rows(window) > _rows(past)))
+        changed, closed = settled & (chance > 0.5), calm | settled
+        self.forgetting.update(believed, x, model, reward - predicted, _rows(both), calm)
+
+        def note_change() -> None:
+            self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
+            self.forgetting.restart(changed, self.policy.belief.weights)
+            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, changed)
+
+        window_rows = _rows(window)
+        tf.cond(tf.reduce_any(changed), note_change, lambda: None)
+        self._past.write(select(changed, window, select(closed, both, past)))
+        self._window.write(ridge.decayed(window, tf.cast(~closed, tf.float64)))
+        return predicted
+
+    def _infer(self, past: ridge.Sums, window: ridge.Sums, both: ridge.Sums, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Updates the prior and the policy's belief.
+
+        Returns the log Bayes factor of a change, each model's chance [M] of having changed, and the past's evidence.
+        """
         precision, mean = self.prior.precision_and_mean()
         parts = [(sums, ridge.solve(sums, precision, mean)) for sums in (past, window, both)]
+        (_, window_fit), (_, both_fit) = parts[1:]
         past_evidence, window_evidence = (self.prior.evidence(*part) for part in parts[:2])
-        (_, past_fit), (_, window_fit), (_, both_fit) = parts
         noise = self.prior.refit(past_evidence + window_evidence, both_fit)
         of_past, of_window, of_both = (ridge.log_evidence(*part, precision, mean, noise) for part in parts)
         log_factor, touched = _any_change((of_past + of_window - of_both) / self.prior.tail_weight())
 
-        hazard = P["haz"] * count * (tf.cast(self._changes.count, tf.float64) + 1) / (self.prior.rows + 1000)
-        chance = touched * tf.sigmoid(log_factor + tf.math.log(hazard))  # [M]
+        hazard = count * (tf.cast(self._changes.count, tf.float64) + 1) / (self.prior.rows + 1000)
+        chance = touched * tf.sigmoid(log_factor + tf.math.log(hazard))
         weights = both_fit.weights + chance[:, None] * (window_fit.weights - both_fit.weights)
         root = select(chance > 0.5, window_fit.root, both_fit.root)
-        self.policy.believe(ridge.Fit(weights, tf.sqrt(noise) * root))
+        self.policy.believe(ridge.Fit(weights, tf.sqrt(noise * self.prior.noise_share()) * root))
+        return log_factor, chance, past_evidence
 
-        window_rows = tf.reduce_sum(window.gram[:, -1, -1])
-        calm, certain = log_factor <= 0, (log_factor > P["sure"]) & (window_rows >= P["settle"])
-        changed = certain & (touched > 0.5)
-        self.forgetting.update(
-            believed,
-            x,
-            model,
-            reward - predicted,
-            tf.reduce_sum(both.gram[:, -1, -1]),
-            chance_none := tf.reduce_max(chance) < 0.5,
-        )
-        closed = calm | certain
-        self._past.write(select(changed, window, select(closed, both, past)))
-        self._window.write(ridge.decayed(window, tf.cast(~closed, tf.float64)))
 
-        def note_change() -> None:
-            self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
-            self.forgetting.restart(changed, weights)
-            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, changed)
-
-        tf.cond(tf.reduce_any(changed), note_change, lambda: None)
-        return predicted
+def _rows(sums: ridge.Sums) -> tf.Tensor:
+    """The total weight of the rows, which is the sum of the intercept's feature."""
+    return tf.reduce_sum(sums.gram[:, -1, -1])
 
 
 def _any_change(log_factors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -24,13 +24,16 @@ class EmpiricalPrior(Stateful):
         self._origin, self._powers = variable(0.0), variable([0.0] * 4)  # Sums of powers 1 to 4 of reward − origin.
         self._intercept = variable(0.0)
         self._ridges = variable([1.0, 1.0])  # The noise's variance over the slopes', and over the intercepts'.
+        self._weights = variable([0.0, 0.0])  # The sum of the rows' weights, and of their squares.
         self._banked = variable([[0.0] * 3] * 2)
 
     @property
     def rows(self) -> tf.Tensor:
         return self._squares[-1]
 
-    def observe(self, x: tf.Tensor, reward: tf.Tensor) -> None:
+    def observe(self, x: tf.Tensor, reward: tf.Tensor, keep: tf.Tensor) -> None:
+        """Takes in new rows, as the weight of every older one is multiplied by `keep`."""
+        self._weights.assign(self._weights * tf.stack([keep, keep * keep]) + tf.cast(tf.size(reward), tf.float64))
         first = self.rows == 0
         self._origin.assign(tf.where(first, tf.reduce_mean(reward), self._origin))
         self._intercept.assign(tf.where(first, self._origin, self._intercept))
@@ -44,6 +47,10 @@ class EmpiricalPrior(Stateful):
         precision = self._scales() * tf.where(is_intercept, self._ridges[1], self._ridges[0])
         return precision, tf.where(is_intercept, self._intercept, 0)
 
+    def noise_share(self) -> tf.Tensor:
+        """1 with no forgetting. Discounted rows average out more noise than their weight says, and it falls to ½."""
+        return self._weights[1] / self._weights[0]
+
     def tail_weight(self) -> tf.Tensor:
         """1 for rewards that are about normal. It is larger where outliers are common, as with rare clicks."""
         variance, fourth = self._moments()
@@ -55,8 +62,9 @@ class EmpiricalPrior(Stateful):
         determined = 1 - precision * tf.reduce_sum(tf.square(fit.root), axis=1)  # How far data, not prior, set each.
         squares = tf.square(fit.weights - mean)
         residual = ridge.misfit(sums, fit, precision, mean) - tf.reduce_sum(precision * squares, axis=1)
-        spare = sums.gram[:, -1, -1] - tf.reduce_sum(determined, axis=1)
-        parts = [(residual, squares * self._scales()), (spare, determined)]
+        noisy = self.noise_share()
+        spare = sums.gram[:, -1, -1] - tf.reduce_sum(determined * (noisy * (2 - determined) + determined - 1), axis=1)
+        parts = [(residual, squares * self._scales()), (spare, determined * (determined + noisy * (1 - determined)))]
         return tf.stack(
             [tf.stack([tf.maximum(a, 0), tf.reduce_sum(b[:, :-1], axis=1), b[:, -1]], axis=1) for a, b in parts], axis=1
         )
@@ -65,13 +73,14 @@ class EmpiricalPrior(Stateful):
         """Moves the estimates on, given every current model's evidence and fit. Returns the noise's variance."""
         squares, freedom = tf.unstack(tf.reduce_sum(evidence, axis=0) + self._banked)
         spread = self._moments()[0] + 1e-12 * tf.square(self._origin) + _TINY
-        features = self._squares.shape[0]
-        guesses = spread * tf.constant(
-            [P["g0"], 1 / features, P["g2"] / features], tf.float64
-        )  # Each counts as one observation.
+        # A guess at each variance counts as one observation. The intercepts' fades, so that they can vanish.
+        slope = spread / self._squares.shape[0]
+        guesses = tf.stack([spread / 4, slope, slope * (0.01 + 1 / (1 + self.rows / 50))])
         variances = (squares + guesses) / (freedom + 1)
         self._ridges.assign(tf.clip_by_value(variances[0] / variances[1:], 1e-6, 1e9))
-        self._intercept.assign_add(tf.reduce_sum(fit.weights[:, -1] - self._intercept) / (freedom[2] + 1))
+        # Under drift the chosen arms pay more than their stale slopes explain, which is no reason to move the mean.
+        shift = tf.reduce_sum(fit.weights[:, -1] - self._intercept) / (freedom[2] + 1)
+        self._intercept.assign_add(tf.where(self.noise_share() > 0.95, shift, 0))
         return variances[0]
 
     def bank(self, evidence: tf.Tensor) -> None:
@@ -88,6 +97,3 @@ class EmpiricalPrior(Stateful):
         """The rewards' second and fourth central moments."""
         m1, m2, m3, m4 = tf.unstack(self._powers / self.rows)
         return tf.maximum(m2 - m1 * m1, 0), m4 - 4 * m1 * m3 + 6 * m1 * m1 * m2 - 3 * m1 * m1 * m1 * m1
-
-
-P = dict(g0=0.25, g2=1.0, up=3.0, down=2.0, step=1.5, settle=32, sure=20.0, lag=0.5, haz=1.0)

@@ -2,16 +2,21 @@
 
 import tensorflow as tf
 
-from tfrl.agents.bandits.empirical_prior import P
 from tfrl.ops import ridge
 from tfrl.state import Stateful
+
+# The standard scores at which forgetting begins, speeds up and slows down. Beginning by mistake costs the most.
+_BEGIN, _FASTER, _SLOWER = 3.0, 2.5, -2.0
+_STEP = 1.4
+_KEPT_AT_A_JUMP = 0.25  # Of the rate. A jump is a better explanation of the latest errors than drift is.
 
 
 class AdaptiveForgetting(Stateful):
     """A model that forgets too slowly lags: it errs in the direction in which its weights have lately been moving.
 
     One that forgets too fast errs against it. This runs a sequential test on that correlation, and changes the rate
-    whenever the test is clear. The rate starts at 0, and is a share of the past for each row.
+    whenever the test is clear. The rate is the share of the past lost for each new row, and starts at 0. `memory` is
+    the total weight of the rows that the model holds.
     """
 
     def __init__(self, n_models: int, n_features: int) -> None:
@@ -19,21 +24,26 @@ class AdaptiveForgetting(Stateful):
         self._trailing = tf.Variable(tf.zeros([n_models, n_features], tf.float64), trainable=False)
         self._test = tf.Variable(tf.zeros([2], tf.float64), trainable=False)  # A sum, and a sum of squares.
 
+    def keep(self, rows: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
+        """The share of the past to keep as `rows` arrive. A rate that was just raised takes effect at once."""
+        return tf.minimum(tf.exp(-self.rate * rows), 1 / tf.maximum(self.rate * memory, 1))
+
     def update(
         self, weights: tf.Tensor, x: tf.Tensor, model: tf.Tensor, error: tf.Tensor, memory: tf.Tensor, calm: tf.Tensor
     ) -> None:
-        """`weights`, fitted on `memory` rows, made `error` on the new rows. They count only if the world is `calm`."""
-        share = tf.minimum(tf.cast(tf.size(error), tf.float64) / tf.maximum(memory, 1), 1)
-        lag = error * ridge.predict_rows(weights - self._trailing, x, model)
-        self._trailing.assign_add(tf.minimum(share / P["lag"], 1) * (weights - self._trailing))
-        new = tf.where(calm, tf.stack([tf.reduce_sum(lag), tf.reduce_sum(lag * lag)]), 0)
-        test = (1 - share / P.get("win", 4)) * self._test + new
+        """`weights` made `error` on the new rows. Those count only if the world is `calm`, with no sign of a jump."""
+        share, moved = tf.cast(tf.size(error), tf.float64) / memory, weights - self._trailing
+        self._trailing.assign_add(tf.minimum(2 * share, 1) * moved)
+        # Weighting by memory keeps the huge errors of a young model from drowning the later ones.
+        lag = memory * error * tf.sign(ridge.predict_rows(moved, x, model))
+        test = (1 - share / 4) * self._test + tf.where(calm, tf.reduce_sum(tf.stack([lag, lag * lag]), axis=1), 0)
         score = tf.math.divide_no_nan(test[0], tf.sqrt(test[1]))
-        faster, slower = score > P["up"], score < -P["down"]
-        raised = tf.maximum(P["step"] * self.rate, 1 / tf.maximum(memory, 1))
-        self.rate.assign(tf.where(faster, raised, tf.where(slower, self.rate / P["step"], self.rate)))
+        faster, slower = tf.where(self.rate * memory > 0.5, score > _FASTER, score > _BEGIN), score < _SLOWER
+        raised = _STEP * tf.maximum(self.rate, 1 / memory)
+        self.rate.assign(tf.where(faster, raised, tf.where(slower, self.rate / _STEP, self.rate)))
         self._test.assign(tf.where(faster | slower, tf.zeros_like(test), test))
 
-    def restart(self, changed: tf.Tensor, weights: tf.Tensor) -> None:
-        """A jump is no drift, so the models that `changed` have no direction yet."""
-        self._trailing.assign(tf.where(changed[:, None], weights, self._trailing))
+    def restart(self, jumped: tf.Tensor, weights: tf.Tensor) -> None:
+        """A jump is no drift, so the models that `jumped` have no direction yet."""
+        self.rate.assign(_KEPT_AT_A_JUMP * self.rate)
+        self._trailing.assign(tf.where(jumped[:, None], weights, self._trailing))

@@ -42,7 +42,11 @@ class World:
         random, steps = np.random.default_rng(seed), DECISIONS // self.batch
         contexts = random.normal(size=(steps, self.batch, self.features))
         means, changed = np.empty((steps, self.batch, self.arms)), np.zeros((steps, self.arms), bool)
-        weights, end, kept = random.normal(size=(self.features, self.arms)), self.interval, math.exp(-self.batch / self.drift)
+        weights, end, kept = (
+            random.normal(size=(self.features, self.arms)),
+            self.interval,
+            math.exp(-self.batch / self.drift),
+        )
         for step in range(steps):
             if step * self.batch >= end:
                 changed[step, random.integers(self.arms) if self.one_arm else slice(None)] = True
@@ -95,7 +99,9 @@ WORLDS = {
 def regrets(step: Callable[..., tf.Tensor], learner: Stateful, world: World, seeds: range) -> np.ndarray:
     """[S]: mean regret a decision, where `step(contexts, rewards, changed)` chooses arms [B,S] and learns."""
     play = tf.function(
-        lambda *history: tf.map_fn(lambda now: step(*now), history, fn_output_signature=tf.int32, parallel_iterations=1),
+        lambda *history: tf.map_fn(
+            lambda now: step(*now), history, fn_output_signature=tf.int32, parallel_iterations=1
+        ),
         jit_compile=True,
         autograph=False,
     )
@@ -127,7 +133,9 @@ def baseline_regrets(world: World, seeds: range) -> tuple[float, float]:
     alphas = max(noise, 0.03) * np.array([0, 0.1, 0.25, 0.5, 1] if clicks else [0, 0.5, 1])
     gammas = [gamma ** (world.batch / 8) for gamma in (0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 1)]
     settings = [(gamma, alpha, False) for gamma, alpha in itertools.product(gammas, alphas)]
-    gamma, alpha, told = (np.repeat(x, world.arms) for x in zip(*settings, *((1, a, True) for a in alphas), strict=True))
+    gamma, alpha, told = (
+        np.repeat(x, world.arms) for x in zip(*settings, *((1, a, True) for a in alphas), strict=True)
+    )
     count, precision = len(gamma) // world.arms, 10.0 if clicks else max(noise**2, 1e-3)
     state = Slots(ridge.sums_spec(world.features + clicks), len(gamma))  # One model for each arm of each setting.
 

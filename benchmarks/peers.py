@@ -5,6 +5,7 @@
 The last line printed is steps a second after warming up. For `first_result` it is the return reached.
 """
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -18,6 +19,8 @@ SIZES = {
     "qr_small": (64, 64, 32),
     "qr_wide": (256, 256, 200),
 }
+# Each bandit workload's batch size, features and arms.
+BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
 
 
 def steady_rate(work: Callable[[], object], steps: int) -> float:
@@ -130,6 +133,36 @@ def rejax_small_replay(workload: str) -> float:
     return rejax(workload, replay=2000, steps=20_000)
 
 
+def tf_agents(workload: str) -> float:
+    """LinUCB decisions, with acting and learning in one graph loop, and its faster solver."""
+    import tensorflow as tf
+    from tensorflow_probability import distributions as tfd
+    from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent
+    from tf_agents.bandits.environments.piecewise_stochastic_environment import PiecewiseStochasticEnvironment
+    from tf_agents.trajectories.trajectory import from_transition
+
+    tf.config.threading.set_intra_op_parallelism_threads(int(os.environ["OMP_NUM_THREADS"]))
+    tf.config.threading.set_inter_op_parallelism_threads(int(os.environ["OMP_NUM_THREADS"]))
+    batch_size, features, arms = BANDIT_SIZES[workload.rpartition("_")[2]]
+    contexts, weights, offsets = (
+        tfd.Normal(tf.zeros(s), 1.0) for s in ([batch_size, features], [features, arms], [arms])
+    )
+    env = PiecewiseStochasticEnvironment(contexts, tfd.Uniform(800.0, 2400.0), weights, offsets)
+    agent = LinearUCBAgent(env.time_step_spec(), env.action_spec(), gamma=0.95, use_eigendecomp=True)
+    steps = 4096 // batch_size
+    env.reset()
+
+    @tf.function
+    def work() -> None:
+        for _ in tf.range(steps):
+            time_step = env.current_time_step()
+            policy_step = agent.collect_policy.action(time_step)
+            trajectory = from_transition(time_step, policy_step, env.step(policy_step.action))
+            agent.train(tf.nest.map_structure(lambda field: tf.expand_dims(field, 1), trajectory))
+
+    return steady_rate(work, steps * batch_size)
+
+
 if __name__ == "__main__":
-    peer, workload = sys.argv[1:]
-    print({function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay)}[peer](workload))
+    peers = {function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay, tf_agents)}
+    print(peers[sys.argv[1]](sys.argv[2]))

@@ -24,6 +24,7 @@ PACKAGES = {
     "torch": ["torch==2.13.0", "stable-baselines3", "sb3-contrib", "d3rlpy"],
     "sbx": ["torch==2.13.0", "sbx-rl"],
     "rejax": ["rejax", "gymnax==0.0.9"],
+    "tf_agents": ["tf-agents==0.19.0", "tensorflow==2.15.*"],  # These need Python 3.11.
 }
 
 
@@ -38,6 +39,7 @@ PEERS = {
     "SBX": Peer("sbx", "sbx"),
     "rejax": Peer("rejax", "rejax"),
     "rejax with a replay of 2,000": Peer("rejax_small_replay", "rejax"),
+    "TF-Agents": Peer("tf_agents", "tf_agents"),
 }
 # Each workload's peers. The second list holds any that do less work, which are shown but set no ratio.
 WORKLOADS = {
@@ -45,6 +47,7 @@ WORKLOADS = {
     "dqn_gymnasium": (["SB3", "SBX"], []),
     "qr_small": (["SB3", "d3rlpy"], []),
     "qr_wide": (["SB3", "d3rlpy"], []),
+    **dict.fromkeys(["linucb_small", "linucb_wide", "changepoint_small", "changepoint_wide"], (["TF-Agents"], [])),
     "first_result": (["SB3"], []),
 }
 

@@ -12,9 +12,17 @@ from tests.worlds import python
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_each_example_balances_cartpole(example, tmp_path):
-    assert float(python(example, cwd=tmp_path).split()[-1]) >= 475
+@pytest.mark.parametrize("example", ["five_lines", "own_loop"])
+def test_the_q_learning_examples_balance_cartpole(example, tmp_path):
+    assert float(python(ROOT / f"examples/{example}.py", cwd=tmp_path).split()[-1]) >= 475
+
+
+def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tmp_path):
+    regrets = dict(
+        line.rsplit(maxsplit=1) for line in python(ROOT / "examples/compare_bandits.py", cwd=tmp_path).splitlines()
+    )
+    assert min(regrets, key=lambda name: float(regrets[name])) == "change-point"
+    assert (tmp_path / "runs/bandits/regret.png").exists()
 
 
 def test_the_readme_s_python_is_the_tested_example():

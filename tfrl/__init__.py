@@ -4,14 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfrl.training.checkpoints import restore_state, save_state
     from tfrl.training.export import export_policy
     from tfrl.training.feeds import ReplayFeed
     from tfrl.training.trainer import Trainer
     from tfrl.trajectories import PolicyStep, StepType, TimeStep, Trajectory
 
-__all__ = ["PolicyStep", "ReplayFeed", "StepType", "TimeStep", "Trainer", "Trajectory", "export_policy"]
+__all__ = [
+    "PolicyStep",
+    "ReplayFeed",
+    "StepType",
+    "TimeStep",
+    "Trainer",
+    "Trajectory",
+    "export_policy",
+    "restore_state",
+    "save_state",
+]
 
-_HOMES = {"ReplayFeed": "training.feeds", "Trainer": "training.trainer", "export_policy": "training.export"}
+_HOMES = {
+    "ReplayFeed": "training.feeds",
+    "Trainer": "training.trainer",
+    "export_policy": "training.export",
+    "restore_state": "training.checkpoints",
+    "save_state": "training.checkpoints",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -62,6 +62,11 @@ class RandomStream(Stateful):
         unit = tf.cast(self._bits(shape, 24), tf.float32) * 2.0**-24
         return low + unit * (np.float32(high) - np.float32(low))
 
+    def normal(self, shape: Any) -> tf.Tensor:
+        """float32 from the standard normal, by inverting its distribution function. Draws reach ±5.4."""
+        centred = tf.cast(2 * self._bits(shape, 24) + (1 - 2**24), tf.float32) * 2.0**-24  # Strictly inside ±1.
+        return 2**0.5 * tf.math.erfinv(centred)
+
     def integers(self, shape: Any, bound: Any) -> tf.Tensor:
         """int64 in [0, bound)."""
         return self._bits(shape, 63) % tf.cast(bound, tf.int64)

@@ -57,4 +57,4 @@ def test_the_operative_config_builds_the_same_run(name, tmp_path):
     (tmp_path / "config.gin").write_text(text := gin.operative_config_str())
     experiment.configure([tmp_path / "config.gin"]).build(tmp_path)
     assert gin.operative_config_str() == text
-    assert config.values(text).keys() >= config.values(shipped.find(name).read_text()).keys()
+    assert config.values(text).items() >= config.values(shipped.find(name).read_text()).items()

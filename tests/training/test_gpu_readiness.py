@@ -15,7 +15,7 @@ def trainer(request, tmp_path_factory):
 def test_every_op_has_a_gpu_kernel_and_the_chunk_compiles_under_xla(trainer):
     chunk = trainer.loop.compile(Compiler("xla"))
     ops = op_types(chunk.get_concrete_function())
-    assert {"MatMul", "ResourceScatterUpdate"} <= ops
+    assert {"While", "AssignVariableOp"} <= ops
     assert [op for op in ops if not (has_kernel(op, "XLA_GPU_JIT") or has_kernel(op, "GPU"))] == []
     assert "stablehlo.while" in chunk.experimental_get_compiler_ir(tf.constant(1, tf.int64))(stage="stablehlo")
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 _DIRECT = 9  # Matrices up to this size are eliminated row by row, and larger ones are halved.
 _JITTER = 1e-13  # Of each diagonal entry. It keeps rounding in huge, collinear sums from making a pivot negative.
-_MOST_PRODUCTS = 2**24  # The entries of outer products that may exist at once.
+_SMALLEST_HAND = 8
 
 
 class Sums(NamedTuple):
@@ -39,24 +39,27 @@ def decayed(sums: Sums, factor: tf.Tensor | float) -> Sums:
 
 
 def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
-    """Adds row x[i], with target y[i], to the sums of model[i]."""
+    """Adds row x[i], with target y[i], to the sums of model[i].
 
-    def add(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
-        terms = x[:, :, None] * x[:, None, :], x * y[:, None], y * y
-        return Sums(*(tf.tensor_scatter_nd_add(s, model[:, None], term) for s, term in zip(sums, terms, strict=True)))
+    Rows are dealt into a hand for each model, so that one batched product does the work. A model with more than twice
+    its share of the rows needs further deals.
+    """
+    rows, models = tf.size(model), sums.energy.shape[0]
+    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 2 * rows // models))
+    order = tf.argsort(model, stable=True)
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
+    starts = tf.cumsum(counts, exclusive=True)
 
-    block = max(1, _MOST_PRODUCTS // x.shape[1] ** 2)
-    if x.shape[0] is not None and x.shape[0] <= block:
-        return add(sums, x, y, model)
-    rows = tf.shape(x)[0]
+    def deal(dealt: tf.Tensor, sums: Sums) -> tuple[tf.Tensor, Sums]:
+        place = dealt + tf.range(hand)
+        index = tf.gather(order, tf.minimum(starts[:, None] + place, rows - 1))  # [M, hand]
+        held = tf.cast(place < counts[:, None], x.dtype)
+        xs, ys = tf.gather(x, index), tf.gather(y, index) * held
+        columns = tf.linalg.matrix_transpose(xs) * held[:, None, :]
+        terms = columns @ xs, tf.linalg.matvec(columns, ys), tf.reduce_sum(ys * ys, axis=1)
+        return dealt + hand, Sums(*(tf.ensure_shape(s + term, s.shape) for s, term in zip(sums, terms, strict=True)))
 
-    def add_block(start: tf.Tensor, sums: Sums) -> tuple[tf.Tensor, Sums]:
-        index = start + tf.range(block if x.shape[0] else tf.minimum(block, rows))
-        inside, index = tf.cast(index < rows, x.dtype), tf.minimum(index, rows - 1)
-        part = tf.gather(x, index) * inside[:, None], tf.gather(y, index) * inside, tf.gather(model, index)
-        return start + block, add(sums, *part)
-
-    return tf.while_loop(lambda start, _: start < rows, add_block, (0, sums), parallel_iterations=1)[1]
+    return tf.while_loop(lambda dealt, _: dealt < tf.reduce_max(counts), deal, (0, sums), parallel_iterations=1)[1]
 
 
 def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0) -> Fit:
@@ -69,9 +72,8 @@ def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0)
 
 def predict(fit: Fit, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every model's mean x·θ and spread |Rx| on every row: two [B,M]. The spread has the root's type."""
-    models, features = fit.weights.shape
-    whitened = tf.matmul(tf.cast(x, fit.root.dtype), tf.reshape(fit.root, [-1, features]), transpose_b=True)
-    spread = tf.sqrt(tf.reduce_sum(tf.square(tf.reshape(whitened, [-1, models, features])), axis=-1))
+    whitened = tf.matmul(fit.root, tf.cast(x, fit.root.dtype), transpose_b=True)  # [M,D,B]
+    spread = tf.transpose(tf.sqrt(tf.reduce_sum(whitened * whitened, axis=1)))
     return tf.matmul(x, fit.weights, transpose_b=True), spread
 
 

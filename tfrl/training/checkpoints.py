@@ -15,6 +15,8 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
+from tfrl.state import Stateful
+
 FORMAT_VERSION = 1
 _BLOCK_BYTES = 4 << 20
 _KEPT = 2
@@ -25,21 +27,24 @@ def latest(folder: Path) -> Path | None:
 
 
 def save(folder: Path, steps: int, variables: dict[str, tf.Variable], record: dict[str, Any]) -> Path:
-    """Writes a checkpoint whole or not at all, then deletes all but the newest two."""
-    folder.mkdir(exist_ok=True)
-    partial, path = folder / "partial.h5", folder / f"step-{steps:012d}.h5"
-    with partial.open("w+b") as stream:
-        with h5py.File(stream, "w") as file:
-            file.attrs["format_version"] = FORMAT_VERSION
-            file["record"] = json.dumps(record)
-            for name, variable in variables.items():
-                _write(file, f"variables/{name}", variable)
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(path)
+    """Adds a checkpoint to a run's folder of them, then deletes all but the newest two."""
+    path = folder / f"step-{steps:012d}.h5"
+    _write_file(path, folder / "partial.h5", variables, record)
     for old in sorted(_saved(folder))[:-_KEPT]:
         old.unlink()
     return path
+
+
+def save_state(part: Stateful, path: str | Path) -> None:
+    """Writes all the state of an agent, or of any other part, to one file. It may replace an earlier such file."""
+    if (path := Path(path)).exists():
+        read_record(path)
+    _write_file(path, path.with_name(f".{path.name}.partial"), part.variables, {})
+
+
+def restore_state(part: Stateful, path: str | Path) -> None:
+    """Loads what `save_state` wrote into a part that was made with the same arguments."""
+    restore(Path(path), part.variables)
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -56,7 +61,7 @@ def restore(path: Path, variables: dict[str, tf.Variable]) -> None:
         for name in sorted(stored.keys() | variables.keys()):
             there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
             if there != here:
-                raise ValueError(f"{path} is from a run with other settings: {name} is {there} there and {here} here")
+                raise ValueError(f"{path} was saved with other settings: {name} is {there} there and {here} here")
         for name, variable in variables.items():
             _read(stored[name], variable)
 
@@ -65,11 +70,25 @@ def _saved(folder: Path) -> Iterator[Path]:
     return folder.glob(f"step-{'[0-9]' * 12}.h5")
 
 
+def _write_file(path: Path, partial: Path, variables: dict[str, tf.Variable], record: dict[str, Any]) -> None:
+    """Whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with partial.open("w+b") as stream:
+        with h5py.File(stream, "w") as file:
+            file.attrs["format_version"] = FORMAT_VERSION
+            file["record"] = json.dumps(record)
+            for name, variable in variables.items():
+                _write(file, f"variables/{name}", variable)
+        stream.flush()
+        os.fsync(stream.fileno())
+    partial.replace(path)
+
+
 def _open(path: Path) -> h5py.File:
     try:
         file = h5py.File(path)
     except OSError as error:
-        raise OSError(f"cannot read the checkpoint {path}; delete it to go on from the one before: {error}") from error
+        raise OSError(f"cannot read the checkpoint {path}: {error}") from error
     if (version := file.attrs.get("format_version")) != FORMAT_VERSION:
         file.close()
         raise ValueError(f"{path} has format version {version}, and this tfrl reads version {FORMAT_VERSION}")

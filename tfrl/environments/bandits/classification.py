@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.changes import ChangeLog
 from tfrl.environments.bandits.base import EnvironmentDynamics, NonStationaryStochasticEnvironment, arms_spec
-from tfrl.environments.bandits.distributions import checked_shape
+from tfrl.environments.bandits.distributions import checked_shape, draw
 from tfrl.faults import check_counts
 
 
@@ -36,7 +36,7 @@ class _ClassificationDynamics(EnvironmentDynamics):
         self._paid.assign((self._shown + shift) % self._means.shape[0])
         if self._table is None:
             return self.expected_reward(observation)
-        tables = tf.cast(self._table.sample([self.batch_size], seed=self.random.seed()), tf.float32)
+        tables = tf.cast(draw(self._table, self.random, [self.batch_size]), tf.float32)
         return tf.gather(tables, self._paid.value(), batch_dims=1)
 
     def expected_reward(self, observation: tf.Tensor) -> tf.Tensor:

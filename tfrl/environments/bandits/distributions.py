@@ -1,11 +1,25 @@
-"""What the bandit worlds ask of a TensorFlow Probability distribution. They never import TFP themselves."""
+"""What the bandit worlds ask of a TensorFlow Probability distribution."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tfrl.seeding import RandomStream
+
 Distribution = Any
+
+
+def draw(distribution: Distribution, random: RandomStream, shape: Sequence[int] = ()) -> tf.Tensor:
+    """`distribution.sample(shape)`. Normal draws come straight from the stream: XLA's own cost a CPU ten times more."""
+    from tensorflow_probability import distributions as tfd
+
+    inner = distribution
+    while type(inner) is tfd.Independent or (type(inner) is tfd.Sample and inner.batch_shape.rank == 0):
+        inner = inner.distribution
+    if type(inner) is tfd.Normal and inner.dtype == tf.float32:
+        return inner.loc + inner.scale * random.normal([*shape, *draw_shape(distribution, "distribution")])
+    return distribution.sample(shape, seed=random.seed())
 
 
 def draw_shape(distribution: Distribution, name: str) -> tf.TensorShape:

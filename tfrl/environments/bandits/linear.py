@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.changes import ChangeLog
 from tfrl.environments.bandits.base import EnvironmentDynamics, NonStationaryStochasticEnvironment, arms_spec
-from tfrl.environments.bandits.distributions import Distribution, checked_shape, draw_shape
+from tfrl.environments.bandits.distributions import Distribution, checked_shape, draw, draw_shape
 from tfrl.faults import check
 from tfrl.seeding import RandomStream
 
@@ -33,16 +33,16 @@ class _LinearDynamics(EnvironmentDynamics):
         self.observation_spec, self.action_spec = tf.TensorSpec([features], contexts.dtype), arms_spec(arms)
         self._contexts, self._new_weights, self._new_offsets, self._noise = contexts, weights, offsets, noise
         self.random = RandomStream(seed, "dynamics")
-        self.weights = tf.Variable(weights.sample(seed=self.random.seed()), trainable=False)
-        self.offsets = tf.Variable(offsets.sample(seed=self.random.seed()), trainable=False)
+        self.weights = tf.Variable(draw(weights, self.random), trainable=False)
+        self.offsets = tf.Variable(draw(offsets, self.random), trainable=False)
 
     def observation(self, t: tf.Tensor) -> tf.Tensor:
-        return self._contexts.sample(seed=self.random.seed())
+        return draw(self._contexts, self.random)
 
     def reward(self, observation: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
         self._move_to(tf.cast(t, tf.int64))
         expected, noise = self.expected_reward(observation), self._noise
-        return expected if noise is None else expected + noise.sample(self._noise_draws, seed=self.random.seed())
+        return expected if noise is None else expected + draw(noise, self.random, self._noise_draws)
 
     def expected_reward(self, observation: tf.Tensor) -> tf.Tensor:
         return tf.matmul(tf.cast(observation, tf.float32), self.weights) + self.offsets
@@ -85,14 +85,14 @@ class PiecewiseStationaryDynamics(_LinearDynamics):
                 lambda end: end <= t, lambda end: [end + self._interval()], [self.interval_end.value()]
             )
             self.interval_end.assign(end)
-            self.weights.assign(self._new_weights.sample(seed=self.random.seed()))
-            self.offsets.assign(self._new_offsets.sample(seed=self.random.seed()))
+            self.weights.assign(draw(self._new_weights, self.random))
+            self.offsets.assign(draw(self._new_offsets, self.random))
             self._changes.record(t, t)
 
         tf.cond(t >= self.interval_end, begin_piece, lambda: None)
 
     def _interval(self) -> tf.Tensor:
-        length = tf.cast(self._intervals.sample(seed=self.random.seed()), tf.float64)
+        length = tf.cast(draw(self._intervals, self.random), tf.float64)
         check(~tf.math.is_nan(length), "interval_distribution drew NaN")
         return tf.maximum(tf.cast(tf.clip_by_value(length, 1, _FOREVER), tf.int64), 1)
 
@@ -124,10 +124,10 @@ class _DriftingDynamics(_LinearDynamics):
         self._angles = angles
 
     def _move_to(self, t: tf.Tensor) -> None:
-        first, second = tf.unstack(tf.random.stateless_normal([2, self.weights.shape[0], 1], self.random.seed()))
+        first, second = tf.unstack(self.random.normal([2, self.weights.shape[0], 1]))
         first = tf.math.l2_normalize(first)
         plane = tf.concat([first, tf.math.l2_normalize(second - first * tf.reduce_sum(first * second))], axis=1)
-        angle = tf.cast(self._angles.sample(seed=self.random.seed()), tf.float32)
+        angle = tf.cast(draw(self._angles, self.random), tf.float32)
         cos, sin = tf.cos(angle), tf.sin(angle)
         turn = tf.stack([[cos - 1, -sin], [sin, cos - 1]])
         self.weights.assign_add(plane @ (turn @ tf.matmul(plane, self.weights, transpose_a=True)))

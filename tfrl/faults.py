@@ -6,6 +6,7 @@ writes to a variable, and Python raises afterwards. Eager checks raise at once.
 
 import contextlib
 import contextvars
+import math
 import numbers
 from collections.abc import Iterator
 from typing import Any
@@ -83,3 +84,10 @@ def check_fractions(**arguments: Any) -> None:
     for name, value in arguments.items():
         if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
             raise ValueError(f"{name} must be a number from 0 to 1; got {value!r}")
+
+
+def check_sizes(*, zero_allowed: bool = False, **arguments: Any) -> None:
+    """Refuses a constructor's arguments unless they are finite numbers above 0."""
+    for name, value in arguments.items():
+        if not (isinstance(value, numbers.Real) and (0 < float(value) < math.inf or (zero_allowed and value == 0))):
+            raise ValueError(f"{name} must be a number {'of at least' if zero_allowed else 'above'} 0; got {value!r}")

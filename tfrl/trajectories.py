@@ -85,7 +85,7 @@ def count(mask: tf.Tensor) -> tf.Tensor:
 
 
 def select(mask: tf.Tensor, chosen: Any, other: Any) -> Any:
-    """For each member of a batch: its part of the nest `chosen` where `mask` [B] (or a scalar) holds, and else of `other`."""
+    """Each batch member's part of the nest `chosen` where `mask` ([B] or a scalar) holds, and else of `other`."""
     return tf.nest.map_structure(
         lambda x, y: tf.where(tf.reshape(mask, [-1] + [1] * (x.shape.rank - 1)), x, y), chosen, other
     )

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.data import to_n_step_transition
-from tfrl.faults import check_counts, check_finite, check_fractions
+from tfrl.faults import check_counts, check_finite, check_fractions, check_sizes
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
@@ -54,8 +54,8 @@ class DqnAgent(Agent):
     ) -> None:
         check_counts(1, n_step_update=n_step_update)
         check_fractions(gamma=gamma)
-        if gradient_clipping is not None and not gradient_clipping > 0:
-            raise ValueError(f"gradient_clipping must be above 0, or None; got {gradient_clipping!r}")
+        if gradient_clipping is not None:
+            check_sizes(gradient_clipping=gradient_clipping)
         self.gamma, self.double_q, self.gradient_clipping = gamma, double_q, gradient_clipping
 
         with seeded_layers(seed):

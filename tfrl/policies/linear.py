@@ -1,7 +1,6 @@
 """Bandit policies on a Gaussian belief about linear weights. Axes: B batch, A arms, M models, D features, S samples."""
 
 import math
-import numbers
 import statistics
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
+from tfrl.faults import check_sizes
 from tfrl.ops import ridge
 from tfrl.policies.bandit import BanditPolicy, best_shares
 from tfrl.policies.contexts import rows
@@ -36,8 +36,7 @@ class LinearPolicy(BanditPolicy):
         seed: int = 0,
     ) -> None:
         super().__init__(time_step_spec, action_spec, exploration_floor, seed)
-        if not (isinstance(alpha, numbers.Real) and 0 <= alpha < math.inf):
-            raise ValueError(f"alpha must be a number, at least 0; got {alpha!r}")
+        check_sizes(alpha=alpha, zero_allowed=True)
         self.encoder, self._alpha, self._add_bias = encoder, alpha, add_bias
         example, _ = self.contexts.chosen(specs.zeros(time_step_spec.observation, 1), tf.zeros([1], tf.int32))
         self.input_spec = tf.TensorSpec(example.shape[1:], example.dtype)

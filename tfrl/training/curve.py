@@ -8,7 +8,10 @@ import numpy as np
 
 Row = dict[str, Any]
 _RETURNS = {"train_return": ("training, with exploration", "-"), "eval_return": ("evaluation", "o-")}
-_MARKS = {"true": {"color": "black", "linestyle": ":"}, "detected": {"color": "tab:red", "alpha": 0.5, "ymax": 0.9}}
+_MARKS: dict[str, Any] = {
+    "true": {"color": "black", "linestyle": ":"},
+    "detected": {"color": "tab:red", "alpha": 0.5, "ymax": 0.9},
+}
 
 
 def draw_curve(path: Path, rows: Sequence[Row], changes: Sequence[Row]) -> None:

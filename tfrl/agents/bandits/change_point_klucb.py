@@ -1,7 +1,8 @@
 """kl-UCB that restarts an arm when a likelihood ratio test finds that its mean has changed.
 
-The method is GLR-klUCB (Besson, Kaufmann, Maillard and Seznec, 2022), with two changes. The test tries splits on a
-geometric grid, so its cost does not grow with time. And an arm keeps the rewards that came after its change.
+The method is GLR-klUCB (Besson and Kaufmann, 2019), with three changes. The test tries splits on a
+geometric grid, so its cost does not grow with time. An arm keeps the rewards that came after its change. And the
+exploration term is kl-UCB+'s ln(t/n), which is smaller than ln t.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from tfrl.agents.bandits.base import BanditAgent
 from tfrl.changes import ChangeLog
-from tfrl.faults import check
+from tfrl.faults import check, check_fractions, check_sizes
 from tfrl.policies.bandit import IndexPolicy
 from tfrl.trajectories import TimeStep
 
@@ -36,12 +37,12 @@ class ChangePointKLUCBAgent(BanditAgent[IndexPolicy]):
         time_step_spec: TimeStep,
         action_spec: Any,
         *,
-        delta: float = 0.05,
+        delta: float = 0.01,
         exploration_floor: float = 0.01,
         seed: int = 0,
     ) -> None:
-        if not 0 < delta < 1:
-            raise ValueError(f"delta must lie between 0 and 1; got {delta!r}")
+        check_sizes(delta=delta)
+        check_fractions(delta=delta)
         super().__init__(IndexPolicy(time_step_spec, action_spec, exploration_floor, seed))
         if self.policy.contexts.per_arm:
             raise ValueError("ChangePointKLUCBAgent uses no features, so it cannot tell arms apart by per_arm")

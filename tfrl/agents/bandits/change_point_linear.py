@@ -23,6 +23,7 @@ from tfrl.state import Slots
 from tfrl.trajectories import TimeStep, select
 
 _CERTAIN = 20.0  # The log Bayes factor that settles a change.
+_POOLED_ROWS = 4  # The weight of all arms' noise in one arm's own estimate.
 _SETTLING_ROWS = 32  # A change waits for this many, to learn which arms it touched. Acting on it does not wait.
 
 
@@ -52,6 +53,7 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         models, features = self.policy.contexts.n_models, self.policy.n_features
         self._past, self._window = (Slots(ridge.sums_spec(features), models) for _ in range(2))
         self.prior, self.forgetting = EmpiricalPrior(features), AdaptiveForgetting(models, features)
+        self._idle = tf.Variable(tf.zeros([models], tf.float64), trainable=False)  # Rows since each was last played.
         self.changes = self._changes = ChangeLog()
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
@@ -60,18 +62,20 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         believed = self.policy.belief.weights
         predicted = ridge.predict_rows(believed, x, model)
 
+        played = tf.reduce_any(model[:, None] == tf.range(self._idle.shape[0]), axis=0)
+        self._idle.assign(tf.where(played, tf.zeros_like(self._idle), self._idle + count))
         keep = self.forgetting.keep(count, _rows(self._past.read()))
         self.prior.observe(x, reward, keep)
         past = ridge.decayed(self._past.read(), keep)
         window = ridge.add_rows(ridge.decayed(self._window.read(), keep), x, reward, model)
         both = ridge.Sums(*map(tf.add, past, window))
-        log_factor, chance, past_evidence = self._infer(past, window, both, count)
+        log_factor, chance, noise, past_evidence = self._infer(past, window, both, count)
 
         # A window also ends when it outgrows the past, which could then no longer expose a second change inside it.
         calm = log_factor < 1e-3
         settled = (_rows(window) >= _SETTLING_ROWS) & ((log_factor > _CERTAIN) | (_rows(window) > _rows(past)))
         changed, closed = settled & (chance > 0.5), calm | settled
-        self.forgetting.update(believed, x, model, reward - predicted, _rows(both), calm)
+        self.forgetting.update(believed, x, model, reward - predicted, noise, _rows(both), calm)
 
         def note_change() -> None:
             self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
@@ -87,13 +91,17 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
     def _infer(self, past: ridge.Sums, window: ridge.Sums, both: ridge.Sums, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Updates the prior and the policy's belief.
 
-        Returns the log Bayes factor of a change, each model's chance [M] of having changed, and the past's evidence.
+        Returns the log Bayes factor of a change, each model's chance [M] of having changed, the variance of the
+        noise, and the past's evidence about the prior.
         """
         precision, mean = self.prior.precision_and_mean()
         parts = [(sums, ridge.solve(sums, precision, mean)) for sums in (past, window, both)]
         (_, window_fit), (_, both_fit) = parts[1:]
         past_evidence, window_evidence = (self.prior.evidence(*part) for part in parts[:2])
-        noise = self.prior.refit(past_evidence + window_evidence, both_fit)
+        pooled = self.prior.refit(past_evidence + window_evidence, both_fit)
+        # An arm may be noisier than the rest, as a gamble is beside a sure thing. It is never taken to be quieter.
+        misfit = sum(ridge.misfit(*part, precision, mean) for part in parts[:2])
+        noise = tf.maximum(pooled, (misfit + _POOLED_ROWS * pooled) / (both.gram[:, -1, -1] + _POOLED_ROWS))  # [M]
         of_past, of_window, of_both = (ridge.log_evidence(*part, precision, mean, noise) for part in parts)
         log_factor, touched = _any_change((of_past + of_window - of_both) / self.prior.tail_weight())
 
@@ -101,8 +109,10 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         chance = touched * tf.sigmoid(log_factor + tf.math.log(hazard))
         weights = both_fit.weights + chance[:, None] * (window_fit.weights - both_fit.weights)
         root = select(chance > 0.5, window_fit.root, both_fit.root)
-        self.policy.believe(ridge.Fit(weights, tf.sqrt(noise * self.prior.noise_share()) * root))
-        return log_factor, chance, past_evidence
+        # As in UCB, doubt grows about an arm left unplayed, so that one early disaster cannot bury it for good.
+        doubt = tf.maximum(2 * tf.math.log1p(self._idle / (4 * self._idle.shape[0])), 1)
+        self.policy.believe(ridge.Fit(weights, tf.sqrt(doubt * noise * self.prior.noise_share())[:, None, None] * root))
+        return log_factor, chance, pooled, past_evidence
 
 
 def _rows(sums: ridge.Sums) -> tf.Tensor:

@@ -79,7 +79,7 @@ class EmpiricalPrior(Stateful):
         variances = (squares + guesses) / (freedom + 1)
         self._ridges.assign(tf.clip_by_value(variances[0] / variances[1:], 1e-6, 1e9))
         # Under drift the chosen arms pay more than their stale slopes explain, which is no reason to move the mean.
-        shift = tf.reduce_sum(fit.weights[:, -1] - self._intercept) / (freedom[2] + 1)
+        shift = tf.reduce_sum(fit.weights[:, -1] - self._intercept) / (freedom[2] + 1e-3)
         self._intercept.assign_add(tf.where(self.noise_share() > 0.95, shift, 0))
         return variances[0]
 

@@ -22,21 +22,31 @@ class AdaptiveForgetting(Stateful):
     def __init__(self, n_models: int, n_features: int) -> None:
         self.rate = tf.Variable(0, dtype=tf.float64, trainable=False)
         self._trailing = tf.Variable(tf.zeros([n_models, n_features], tf.float64), trainable=False)
-        self._test = tf.Variable(tf.zeros([2], tf.float64), trainable=False)  # A sum, and a sum of squares.
+        self._test = tf.Variable(tf.zeros([2], tf.float64), trainable=False)  # A sum, and its variance.
 
     def keep(self, rows: tf.Tensor, memory: tf.Tensor) -> tf.Tensor:
         """The share of the past to keep as `rows` arrive. A rate that was just raised takes effect at once."""
         return tf.minimum(tf.exp(-self.rate * rows), 1 / tf.maximum(self.rate * memory, 1))
 
     def update(
-        self, weights: tf.Tensor, x: tf.Tensor, model: tf.Tensor, error: tf.Tensor, memory: tf.Tensor, calm: tf.Tensor
+        self,
+        weights: tf.Tensor,
+        x: tf.Tensor,
+        model: tf.Tensor,
+        error: tf.Tensor,
+        noise: tf.Tensor,
+        memory: tf.Tensor,
+        calm: tf.Tensor,
     ) -> None:
         """`weights` made `error` on the new rows. Those count only if the world is `calm`, with no sign of a jump."""
         share, moved = tf.cast(tf.size(error), tf.float64) / memory, weights - self._trailing
         self._trailing.assign_add(tf.minimum(2 * share, 1) * moved)
+        lag = error * tf.sign(ridge.predict_rows(moved, x, model))
+        # A run of like rewards gives small errors of one sign. They are judged against the noise, not their own size.
+        variance = 0.8 * error * error + 0.2 * noise
         # Weighting by memory keeps the huge errors of a young model from drowning the later ones.
-        lag = memory * error * tf.sign(ridge.predict_rows(moved, x, model))
-        test = (1 - share / 4) * self._test + tf.where(calm, tf.reduce_sum(tf.stack([lag, lag * lag]), axis=1), 0)
+        new = tf.reduce_sum(tf.stack([memory * lag, memory * memory * variance]), axis=1)
+        test = (1 - share / 4) * self._test + tf.where(calm, new, 0)
         score = tf.math.divide_no_nan(test[0], tf.sqrt(test[1]))
         faster, slower = tf.where(self.rate * memory > 0.5, score > _FASTER, score > _BEGIN), score < _SLOWER
         raised = _STEP * tf.maximum(self.rate, 1 / memory)

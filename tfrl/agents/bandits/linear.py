@@ -1,14 +1,13 @@
 """Ridge regression of each arm's reward on the context, explored by upper bounds or by Thompson sampling."""
 
 import math
-import numbers
 from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from tfrl.agents.bandits.base import BanditAgent
-from tfrl.faults import check_fractions
+from tfrl.faults import check_fractions, check_sizes
 from tfrl.ops import ridge
 from tfrl.policies.linear import LinearPolicy, LinearThompsonSamplingPolicy, LinearUCBPolicy
 from tfrl.state import Slots
@@ -46,8 +45,7 @@ class LinearAgent(BanditAgent[LinearPolicy]):
         seed: int = 0,
     ) -> None:
         check_fractions(gamma=gamma)
-        if not (isinstance(tikhonov_weight, numbers.Real) and 0 < tikhonov_weight < math.inf):
-            raise ValueError(f"tikhonov_weight, the ridge, must be above 0; got {tikhonov_weight!r}")
+        check_sizes(tikhonov_weight=tikhonov_weight)
         super().__init__(
             self.policy_class(time_step_spec, action_spec, alpha, add_bias, exploration_floor, encoder, seed)
         )

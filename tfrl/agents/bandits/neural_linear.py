@@ -80,13 +80,13 @@ class NeuralLinearAgent(LinearThompsonSamplingAgent):
 
     def _refit(self) -> None:
         held = tf.minimum(self._seen, self._size)
-        tf.while_loop(lambda step: step < self._steps, lambda step: (self._descend(held), [step + 1])[1], [0])
+        tf.while_loop(lambda step: step < self._steps, lambda step: [self._descend(step, held)], [0])
         inputs, model, reward = self._memory.read()
         filled = tf.cast(tf.range(self._size, dtype=tf.int64) < held, tf.float64)
         empty = ridge.decayed(self._sums.read(), 0.0)
         self._fit(ridge.add_rows(empty, self.policy.features(inputs) * filled[:, None], reward, model))
 
-    def _descend(self, held: tf.Tensor) -> None:
+    def _descend(self, step: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         inputs, model, reward = self._memory.read(self._random.integers([self._batch_size], held))
         with tf.GradientTape() as tape:
             outputs = self._head(rows(self._encoder(inputs, training=True)))
@@ -94,3 +94,4 @@ class NeuralLinearAgent(LinearThompsonSamplingAgent):
             loss = tf.reduce_mean(tf.square(predicted - tf.cast(reward, tf.float32))) + sum(self._encoder.losses)
         check_finite(loss, "the encoder's loss")
         self.optimizer.apply(tape.gradient(loss, self._trained), self._trained)
+        return step + 1

@@ -16,7 +16,7 @@ class _ClassificationDynamics(EnvironmentDynamics):
         self, features: np.ndarray, labels: np.ndarray, table: Any, batch_size: int, shift_interval: int | None
     ) -> None:
         self._features, self._labels, self._shift_interval = tf.constant(features), tf.constant(labels), shift_interval
-        self._table, self._means = (None, table) if tf.is_tensor(table) else (table, table.mean())
+        self._table, self._means = table, table if tf.is_tensor(table) else table.mean()
         self.batch_size, self.observation_spec = batch_size, tf.TensorSpec(features.shape[1:], features.dtype)
         self.action_spec = arms_spec(self._means.shape[1])
         self._shown, self._paid = (tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False) for _ in range(2))
@@ -34,7 +34,7 @@ class _ClassificationDynamics(EnvironmentDynamics):
             shifted = (t > 0) & (shift > (t - self.batch_size) // self._shift_interval)
             tf.cond(shifted, lambda: self._changes.record(t, t), lambda: None)
         self._paid.assign((self._shown + shift) % self._means.shape[0])
-        if self._table is None:
+        if tf.is_tensor(self._table):
             return self.expected_reward(observation)
         tables = tf.cast(draw(self._table, self.random, [self.batch_size]), tf.float32)
         return tf.gather(tables, self._paid.value(), batch_dims=1)

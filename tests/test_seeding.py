@@ -50,3 +50,10 @@ def test_seeded_layers_fix_weights_and_leave_python_s_generator_alone():
 def test_a_bad_seed_is_refused(seed):
     with pytest.raises(ValueError, match="seed must be"):
         RandomStream(seed, "a")
+
+
+def test_normal_draws_are_normal(compiled):
+    stream = RandomStream(0, "a")
+    draws = compiled(lambda: stream.normal([200_000]))().numpy()
+    assert stats.kstest(draws, stats.norm.cdf).pvalue > 0.001
+    assert 4 < np.abs(draws).max() < 5.5

@@ -12,7 +12,7 @@ from tfrl.agents import DqnAgent
 from tfrl.environments import CartPole, CompiledEnvironment
 from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
-from tfrl.specs import BoundedTensorSpec, TensorSpec
+from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
 
 TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
 
@@ -112,6 +112,12 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
         "progress": False,
     }
     return tfrl.Trainer(env, agent, root_dir, **defaults | options)
+
+
+def bandit(kind, observation, arms, **options):
+    """A bandit agent for an observation spec, or for that many features."""
+    spec = TensorSpec([observation]) if isinstance(observation, int) else observation
+    return kind(time_step_spec(spec), BoundedTensorSpec([], tf.int32, 0, arms - 1), **options)
 
 
 def snapshot(holder):

@@ -131,6 +131,20 @@ def test_a_mistake_gets_one_line_and_nothing_is_written(arguments, cause, tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+def test_a_bandit_from_a_gin_file_of_distributions_trains_and_is_evaluated_where_it_stopped(tmp_path, capsys):
+    world = [
+        "contexts/Sample.distribution = @tfp.distributions.StudentT()",
+        "StudentT.df = 5.0",
+        "StudentT.loc = 0.0",
+        "StudentT.scale = 1.0",
+    ]
+    flags = ["--gin_file=changepoint_piecewise", "--steps=600", *(f"--gin_param={binding}" for binding in world)]
+    assert main(["train", f"--root_dir={tmp_path}", *flags]) == 0
+    assert capsys.readouterr().out.startswith("Regret 0.")
+    assert main(["evaluate", f"--root_dir={tmp_path}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["return_mean"] > 3  # In a new world it would earn 0.
+
+
 def test_help_and_configs_do_not_import_tensorflow():
     program = "import sys; sys.modules['tensorflow'] = None; from tfrl.bin.cli import main; main(sys.argv[1:])"
     assert "evaluate" in python("-c", program, "--help")

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.worlds import python
+from tfrl.environments import CartPole
 from tfrl.training import checkpoints
 
 
@@ -52,6 +53,13 @@ def test_a_newer_or_damaged_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(OSError, match="cannot read the checkpoint"):
         checkpoints.read_record(path)
+
+
+def test_save_state_does_not_replace_a_file_that_is_not_a_checkpoint(tmp_path):
+    (tmp_path / "notes.h5").write_text("mine")
+    with pytest.raises(OSError, match="cannot read the checkpoint"):
+        checkpoints.save_state(CartPole(), tmp_path / "notes.h5")
+    assert (tmp_path / "notes.h5").read_text() == "mine"
 
 
 def test_a_full_replay_is_never_in_memory_twice():

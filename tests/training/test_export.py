@@ -67,6 +67,16 @@ def test_a_dict_has_one_input_for_each_key_and_actions_keep_their_start(tmp_path
     np.testing.assert_array_equal(served["action"], agent.policy.action(restart(observation)).action)
 
 
+def test_keys_that_python_would_not_accept_are_made_names(tmp_path):
+    keys = ["arm 1", "arm_1", "in", "2d", "reward"]
+    inputs = {key: keras.Input([1]) for key in keys}
+    encoder = keras.Model(inputs, keras.layers.Concatenate()(list(inputs.values())))
+    spec = specs.time_step_spec({key: tf.TensorSpec([1]) for key in keys})
+    export_policy(DqnAgent(spec, CartPole().action_spec(), encoder=encoder).policy, tmp_path)
+    names = tf.saved_model.load(tmp_path).signatures["serving_default"].structured_input_signature[1]
+    assert set(names) == {"arm_1", "x_arm_1", "x_in", "x_2d", "reward"}
+
+
 def test_a_nan_observation_gets_an_error_and_no_action(exported):
     with pytest.raises(tf.errors.InvalidArgumentError, match="observation is NaN"):
         exported[2].signatures["serving_default"](observation=tf.fill([1, 6], np.nan))

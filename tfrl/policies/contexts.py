@@ -2,8 +2,8 @@
 
 An observation is an array, or a dict with any of these keys:
 
-- "global": the context, which each arm's own model sees.
-- "per_arm": [A,K]. One model then scores all arms, each from the global context and its own features.
+- "context": what each arm's own model sees.
+- "per_arm": [A,K]. One model then scores all arms, each from the context and its own features.
 - "mask": [A], nonzero for the arms that may be played.
 """
 
@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from tfrl import specs
 
-_KEYS = ("global", "per_arm", "mask")
+_KEYS = ("context", "per_arm", "mask")
 
 
 class Contexts:
@@ -38,11 +38,11 @@ class Contexts:
         """What a model is given: the context [B,...], or with per-arm features a row for each arm, [B,A,G+K]."""
         parts = _parts(observation)
         if not self.per_arm:
-            return parts["global"] if "global" in parts else tf.zeros_like(parts["mask"], tf.float32)[:, :0]
+            return parts["context"] if "context" in parts else tf.zeros_like(parts["mask"], tf.float32)[:, :0]
         arms = tf.cast(parts["per_arm"], tf.float64)
-        if "global" not in parts:
+        if "context" not in parts:
             return arms
-        shared = rows(tf.cast(parts["global"], tf.float64))[:, None]
+        shared = rows(tf.cast(parts["context"], tf.float64))[:, None]
         return tf.concat([shared + tf.zeros_like(arms[..., :1]), arms], axis=-1)
 
     def chosen(self, observation: Any, arm: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -55,7 +55,7 @@ class Contexts:
         parts = _parts(observation)
         if "mask" in parts:
             return tf.cast(parts["mask"], tf.bool)
-        shape = tf.shape(parts["per_arm" if self.per_arm else "global"])
+        shape = tf.shape(parts["per_arm" if self.per_arm else "context"])
         return tf.ones([shape[0], self.arm_axis or shape[1]], tf.bool)
 
 
@@ -65,4 +65,4 @@ def rows(x: tf.Tensor) -> tf.Tensor:
 
 
 def _parts(observation: Any) -> Mapping[str, Any]:
-    return observation if isinstance(observation, Mapping) else {"global": observation}
+    return observation if isinstance(observation, Mapping) else {"context": observation}

@@ -1,5 +1,7 @@
 """A policy as a SavedModel that needs nothing but TensorFlow."""
 
+import keyword
+import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -41,7 +43,7 @@ def score_export(path: Path, environment: Environment, episodes: int, seed: int)
     """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
     if not (path / "saved_model.pb").exists():
         raise FileNotFoundError(f"there is no exported policy in {path}")
-    model, inputs = tf.saved_model.load(path), _named(environment.observation_spec(), "observation")
+    model, inputs = tf.saved_model.load(path), _serving_inputs(environment.observation_spec())
     expected = model.signatures["serving_default"].structured_input_signature[1]
     if expected != inputs:
         raise ValueError(f"the policy takes {_describe(expected)}, but the environment gives {_describe(inputs)}")
@@ -70,8 +72,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return policy.serve(tf.nest.pack_sequence_as(step_spec.observation, tensors))
 
     step_spec = policy.time_step_spec
-    observation = _named(step_spec.observation, "observation").values()
-    header = _named(step_spec._asdict() | {"observation": ()}, "")
+    flat_step = [leaf for field, spec in step_spec._asdict().items() for leaf in _named(spec, field).values()]
     module = tf.Module()
     module.action = traced(action, specs.batched(step_spec), ())
     module.get_initial_state = tf.function(lambda batch_size=None: (), autograph=False)
@@ -79,8 +80,8 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
     module.get_train_step = traced(lambda: tf.constant(train_step, tf.int64))
     module.get_metadata = traced(lambda: {name: tf.constant(value) for name, value in metadata.items()})
     signatures = {
-        "serving_default": traced(serve, *observation).get_concrete_function(),
-        "action": traced(flat_action, *(header[name] for name in TimeStep._fields[:3]), *observation),
+        "serving_default": traced(serve, *_serving_inputs(step_spec.observation).values()).get_concrete_function(),
+        "action": traced(flat_action, *flat_step),
         "get_initial_state": module.get_initial_state.get_concrete_function(tf.TensorSpec([], tf.int32, "batch_size")),
         "get_train_step": module.get_train_step,
         "get_metadata": module.get_metadata,
@@ -89,13 +90,21 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
     return module, signatures
 
 
-def _named(spec: Any, name: str) -> dict[str, tf.TensorSpec]:
-    """Batched specs, in `tf.nest` order: a dict's are named by key, and anything else by `name` and position."""
+def _named(spec: Any, *prefix: str) -> dict[str, tf.TensorSpec]:
+    """Batched specs in `tf.nest` order, each named by its path. TensorFlow needs names that Python would accept."""
     named = {}
     for path, leaf in keras.tree.flatten_with_path(specs.batched(spec)):
-        key = "_".join(map(str, path if isinstance(spec, Mapping) else (name, *path)))
-        named[key] = tf.TensorSpec(leaf.shape, leaf.dtype, key)
+        name = re.sub(r"\W", "_", "_".join(map(str, (*prefix, *path))), flags=re.ASCII)
+        while not name.isidentifier() or keyword.iskeyword(name) or name in named:
+            name = f"x_{name}"
+        named[name] = tf.TensorSpec(leaf.shape, leaf.dtype, name)
     return named
+
+
+def _serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
+    return (
+        _named(observation_spec) if isinstance(observation_spec, Mapping) else _named(observation_spec, "observation")
+    )
 
 
 def _describe(inputs: dict[str, tf.TensorSpec]) -> str:

@@ -22,9 +22,10 @@ from tfrl.specs import action_count
 from tfrl.state import Slots
 from tfrl.trajectories import TimeStep, select
 
-_CERTAIN = 20.0  # The log Bayes factor that settles a change.
 _POOLED_ROWS = 4  # The weight of all arms' noise in one arm's own estimate.
-_SETTLING_ROWS = 32  # A change waits for this many, to learn which arms it touched. Acting on it does not wait.
+# A change is settled by so many rows and so large a log Bayes factor. The wait shows which arms it touched, and
+# outlasts an outlier. Acting on the change does not wait.
+_CERTAIN = ((32, 20.0), (100, 10.0))
 
 
 class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
@@ -71,9 +72,10 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         both = ridge.Sums(*map(tf.add, past, window))
         log_factor, chance, noise, past_evidence = self._infer(past, window, both, count)
 
+        calm, window_rows = log_factor < 1e-3, _rows(window)
+        certain = [(window_rows >= rows) & (log_factor > level) for rows, level in _CERTAIN]
         # A window also ends when it outgrows the past, which could then no longer expose a second change inside it.
-        calm = log_factor < 1e-3
-        settled = (_rows(window) >= _SETTLING_ROWS) & ((log_factor > _CERTAIN) | (_rows(window) > _rows(past)))
+        settled = tf.reduce_any([*certain, window_rows > tf.maximum(_rows(past), _CERTAIN[0][0])])
         changed, closed = settled & (chance > 0.5), calm | settled
         self.forgetting.update(believed, x, model, reward - predicted, noise, _rows(both), calm)
 
@@ -82,7 +84,6 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
             self.forgetting.restart(changed, self.policy.belief.weights)
             self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, changed)
 
-        window_rows = _rows(window)
         tf.cond(tf.reduce_any(changed), note_change, lambda: None)
         self._past.write(select(changed, window, select(closed, both, past)))
         self._window.write(ridge.decayed(window, tf.cast(~closed, tf.float64)))

@@ -7,6 +7,7 @@ from tfrl.state import Stateful
 
 # The standard scores at which forgetting begins, speeds up and slows down. Beginning by mistake costs the most.
 _BEGIN, _FASTER, _SLOWER = 3.0, 2.5, -2.0
+_YOUNG = 150  # Rows. With fewer, a lucky run of skewed rewards can pass for drift.
 _STEP = 1.4
 _KEPT_AT_A_JUMP = 0.25  # Of the rate. A jump is a better explanation of the latest errors than drift is.
 
@@ -46,9 +47,9 @@ class AdaptiveForgetting(Stateful):
         variance = 0.8 * error * error + 0.2 * noise
         # Weighting by memory keeps the huge errors of a young model from drowning the later ones.
         new = tf.reduce_sum(tf.stack([memory * lag, memory * memory * variance]), axis=1)
-        test = (1 - share / 4) * self._test + tf.where(calm, new, 0)
+        test = (1 - share / 16) * self._test + tf.where(calm, new, 0)
         score = tf.math.divide_no_nan(test[0], tf.sqrt(test[1]))
-        faster, slower = tf.where(self.rate * memory > 0.5, score > _FASTER, score > _BEGIN), score < _SLOWER
+        faster, slower = tf.where(self.rate * memory > 0.5, score > _FASTER, (score > _BEGIN) & (memory > _YOUNG)), score < _SLOWER
         raised = _STEP * tf.maximum(self.rate, 1 / memory)
         self.rate.assign(tf.where(faster, raised, tf.where(slower, self.rate / _STEP, self.rate)))
         self._test.assign(tf.where(faster | slower, tf.zeros_like(test), test))

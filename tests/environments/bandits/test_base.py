@@ -1,0 +1,44 @@
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tfrl.agents.bandits import LinearUCBAgent
+from tfrl.environments.bandits import EnvironmentDynamics, NonStationaryStochasticEnvironment
+from tfrl.faults import Fault
+
+
+class Clock(EnvironmentDynamics):
+    """Written with properties, as for TF-Agents. Arm 1 pays the time."""
+
+    batch_size = property(lambda self: 3)
+    observation_spec = property(lambda self: tf.TensorSpec([1]))
+    action_spec = property(lambda self: tfrl.specs.BoundedTensorSpec([], tf.int32, 0, 1))
+
+    def observation(self, t):
+        return self.random.uniform([3, 1])
+
+    def reward(self, observation, t):
+        return tf.cast(t, tf.float32) * tf.constant([[0.0, 1.0]] * 3)
+
+
+def test_time_advances_by_the_batch_size():
+    env = NonStationaryStochasticEnvironment(Clock())
+    assert [env.step([0, 1, 1]).reward.numpy().tolist() for _ in range(3)] == [[0, 0, 0], [0, 3, 3], [0, 6, 6]]
+
+
+def test_dynamics_that_do_not_know_regret_are_scored_by_reward(tmp_path):
+    env = NonStationaryStochasticEnvironment(Clock())
+    summary = tfrl.Trainer(env, LinearUCBAgent(env.time_step_spec(), env.action_spec()), tmp_path).run(300)
+    assert "regret_per_decision" not in summary
+    assert summary["reward_per_decision"] > 140
+
+
+def test_an_arm_out_of_range_and_a_reward_of_the_wrong_shape_are_named():
+    class Flat(Clock):
+        def reward(self, observation, t):
+            return tf.zeros([3])
+
+    with pytest.raises(Fault, match="out of range"):
+        NonStationaryStochasticEnvironment(Clock()).step([0, 2, 0])
+    with pytest.raises(ValueError, match=r"\[B,A\] = \(3, 2\); got \(3,\)"):
+        NonStationaryStochasticEnvironment(Flat()).step([0, 0, 0])

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+from tfrl import specs
+from tfrl.ops import ridge
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 9, 10, 37])
+def test_inverse_cholesky_matches_numpy(compiled, size):
+    rows = RANDOM.normal(size=(3, size + 4, size))
+    matrices = rows.transpose(0, 2, 1) @ rows
+    got = compiled(ridge.inverse_cholesky)(tf.constant(matrices))
+    np.testing.assert_allclose(got, np.linalg.inv(np.linalg.cholesky(matrices)), atol=1e-9)
+
+
+@pytest.mark.parametrize("shares", [[0.25] * 4, [0.9, 0.1, 0, 0]], ids=["even", "skewed"])
+def test_the_posterior_and_the_evidence_match_the_textbook(compiled, shares):
+    x, y, model = RANDOM.normal(size=(61, 3)), RANDOM.normal(size=61), RANDOM.choice(4, 61, p=shares).astype(np.int32)
+    new, precision, mean, noise = RANDOM.normal(size=(5, 3)), np.array([0.5, 2, 7]), np.array([1.0, 0, -2]), 0.3
+
+    def everything(x, y, model, new, precision, mean):
+        sums = ridge.add_rows(specs.zeros(ridge.sums_spec(3), 4), x, y, model)
+        fit = ridge.solve(sums, precision, mean)
+        return *ridge.predict(fit, new), ridge.log_evidence(sums, fit, precision, mean, noise)
+
+    means, spreads, evidence = compiled(everything)(*map(tf.constant, (x, y, model, new, precision, mean)))
+    for m in range(4):
+        xs, ys = x[model == m], y[model == m]
+        covariance = np.linalg.inv(xs.T @ xs + np.diag(precision))
+        np.testing.assert_allclose(means[:, m], new @ covariance @ (xs.T @ ys + precision * mean))
+        np.testing.assert_allclose(spreads[:, m], np.sqrt(np.diag(new @ covariance @ new.T)))
+        if len(ys):
+            marginal = stats.multivariate_normal(xs @ mean, noise * (np.eye(len(ys)) + xs / precision @ xs.T))
+            np.testing.assert_allclose(evidence[m] - len(ys) / 2 * np.log(2 * np.pi * noise), marginal.logpdf(ys))
+
+
+def test_huge_collinear_features_stay_finite():
+    x = 1e8 * RANDOM.normal(size=(500, 1)) * np.ones(4)
+    sums = ridge.add_rows(specs.zeros(ridge.sums_spec(4), 1), x, x[:, 0], np.zeros(500, np.int32))
+    np.testing.assert_allclose(ridge.predict(ridge.solve(sums, 1.0), tf.constant(x))[0][:, 0], x[:, 0], rtol=1e-6)

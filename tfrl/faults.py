@@ -50,6 +50,26 @@ class FaultLog:
 _recording: contextvars.ContextVar[FaultLog | None] = contextvars.ContextVar("fault_log", default=None)
 
 
+_raised: list[Exception] = []
+
+
+def remember(error: Exception) -> None:
+    """Called from a `tf.numpy_function` that is failing, whose error TensorFlow is about to flatten into its own."""
+    _raised[:] = [error]
+
+
+@contextlib.contextmanager
+def python_errors() -> Iterator[None]:
+    """Raises what Python code inside a graph raised, with its own traceback."""
+    _raised.clear()
+    try:
+        yield
+    except tf.errors.OpError:
+        if not _raised:
+            raise
+        raise _raised.pop() from None
+
+
 def check(condition: tf.Tensor, message: str) -> tf.Tensor:
     """Reports `message` unless every element of `condition` is true, and returns whether they all are."""
     holds = tf.reduce_all(condition)

@@ -81,7 +81,10 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
 
     if isinstance(spec, Mapping) and (keys := sorted(values) if isinstance(values, Mapping) else None) != sorted(spec):
         raise ValueError(f"{name} must be a dict with the keys {sorted(spec)}; got {keys or type(values).__name__}")
-    return keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
+    tensors = keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
+    if len(sizes := {leaf.shape[0] for leaf in tf.nest.flatten(tensors) if leaf.shape.rank} - {None}) > 1:
+        raise ValueError(f"the parts of {name} must have the same number of rows; got {sorted(sizes)}")
+    return tensors
 
 
 def action_count(action_spec: Any, user: str) -> int:

@@ -75,6 +75,7 @@ def from_transition(time_step: TimeStep, policy_step: PolicyStep, next_time_step
 
 def restart(observation: Any) -> TimeStep:
     """The time step that begins an episode with each of a batch of observations."""
+    observation = np.asarray(observation) if isinstance(observation, list) else observation
     batch = tf.shape(tf.nest.flatten(observation)[0])[:1]
     return TimeStep(tf.fill(batch, StepType.FIRST), tf.zeros(batch), tf.ones(batch), observation)
 

@@ -117,6 +117,11 @@ def test_the_same_command_resumes_and_env_reaches_a_user_s_module(tmp_path, monk
         (["--gin_param=SGD.momentum=0.9"], "SGD.momentum has no effect"),
         (["--gin_param=Run.environment=@CartPole()"], "without parentheses"),
         (["--gin_param=ReplayFeed.capacity=2"], "capacity must be at least"),
+        (["--gin_param=PolynomialDecay.decay_steps=5"], "this run reads epsilon/PolynomialDecay.decay_steps"),
+        (["--gin_param=Trainer.metrics=[@AverageEpisodeLengthMetric]"], "with parentheses"),
+        (["--gin_param=Trainer.eval_environment=@Acrobot()"], "eval_environment must have the specs"),
+        (["--gin_param=Trainer.checkpoint_seconds=None"], "checkpoint_seconds must be"),
+        (["--gin_param=ReplayFeed.capacity=100000000000000"], "GB of memory"),
         (["--steps=-5"], "steps must be a whole number"),
         (["evaluate"], "there is no run in"),
         (["evaluate", "--env=CartPole-v1"], "there is no exported policy"),
@@ -142,7 +147,7 @@ def test_a_bandit_from_a_gin_file_of_distributions_trains_and_is_evaluated_where
     assert main(["train", f"--root_dir={tmp_path}", *flags]) == 0
     assert capsys.readouterr().out.startswith("Regret 0.")
     assert main(["evaluate", f"--root_dir={tmp_path}", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["return_mean"] > 3  # In a new world it would earn 0.
+    assert json.loads(capsys.readouterr().out)["reward_per_decision"] > 3  # In a new world it would earn 0.
 
 
 def test_help_and_configs_do_not_import_tensorflow():

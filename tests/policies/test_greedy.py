@@ -64,3 +64,9 @@ def test_calls_at_new_batch_sizes_do_not_grow_memory():
 
     before = memory_after(range(1, 100))
     assert memory_after(range(100, 1100)) - before < 5e6
+
+
+def test_a_schedule_that_starts_at_a_whole_number_is_not_rounded():
+    policy = EpsilonGreedyPolicy(greedy(), keras.optimizers.schedules.PolynomialDecay(1, 2, 0.05))
+    policy.action(restart(np.zeros((2, 4))))
+    assert policy.epsilon.numpy() == pytest.approx(0.05)

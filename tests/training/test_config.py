@@ -1,7 +1,7 @@
 import gin
 import pytest
 
-from tfrl.training import config, experiment, shipped
+from tfrl.training import bindings, config, experiment, shipped
 
 
 @pytest.mark.parametrize(
@@ -57,4 +57,29 @@ def test_the_operative_config_builds_the_same_run(name, tmp_path):
     (tmp_path / "config.gin").write_text(text := gin.operative_config_str())
     experiment.configure([tmp_path / "config.gin"]).build(tmp_path)
     assert gin.operative_config_str() == text
-    assert config.values(text).items() >= config.values(shipped.find(name).read_text()).items()
+    assert bindings.values(text).items() >= bindings.values(shipped.find(name).read_text()).items()
+
+
+def test_an_include_beside_the_file_comes_before_the_working_directory_s(tmp_path, monkeypatch):
+    (tmp_path / "sub").mkdir()
+    for name, text in {
+        "base.gin": "Run.seed = 1",
+        "sub/base.gin": "Run.seed = 2",
+        "sub/top.gin": "include 'base.gin'",
+    }.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    assert experiment.configure(["sub/top.gin"]).seed == 2
+
+
+def test_a_file_s_binding_that_nothing_reads_is_refused(tmp_path):
+    (tmp_path / "mine.gin").write_text("Run.environment = @CartPole\nRun.agent = @DqnAgent\nAdam.learning_rate = 0.5")
+    with pytest.raises(ValueError, match=r"Adam\.learning_rate has no effect: nothing refers to @Adam"):
+        experiment.train(tmp_path / "run", [tmp_path / "mine.gin"])
+
+
+def test_a_binding_that_was_dropped_or_added_is_a_change_and_a_new_default_is_not(tmp_path):
+    (stored := tmp_path / "config.gin").write_text("A.x = 1")
+    bindings.refuse_changes(stored, "A.x = 1\nA.y = 2", explicit="")
+    with pytest.raises(ValueError, match=r"A\.x was 1 and is now not bound; A\.y was not bound and is now 2"):
+        bindings.refuse_changes(stored, "A.y = 2", explicit="A.y = 2")

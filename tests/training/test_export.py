@@ -92,3 +92,18 @@ def test_a_folder_of_other_files_is_not_replaced(exported, tmp_path):
 def test_scoring_on_an_environment_that_does_not_fit_is_refused(exported):
     with pytest.raises(ValueError, match=r"takes observation float32\[6\], but .* float32\[4\]"):
         score_export(exported[1], CartPole(), 1, 0)
+
+
+def test_scoring_on_other_actions_is_refused(exported):
+    env = Acrobot()
+    env._action_spec = CartPole().action_spec()
+    with pytest.raises(ValueError, match=r"gives actions \[\] from 0 to 2, but .* 0 to 1"):
+        score_export(exported[1], env, 1, 0)
+
+
+def test_the_user_s_files_beside_an_export_outlast_the_next(exported, tmp_path):
+    export_policy(exported[0].policy, tmp_path, train_step=1)
+    (tmp_path / "app.py").write_text("mine")
+    export_policy(exported[0].policy, tmp_path, train_step=2)
+    assert (tmp_path / "app.py").read_text() == "mine"
+    assert tf.saved_model.load(tmp_path).get_train_step() == 2

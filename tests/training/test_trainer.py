@@ -204,3 +204,25 @@ def test_a_folder_in_use_or_of_another_run_is_refused(tmp_path):
         small_trainer(tmp_path, seed=1).restore()
     with pytest.raises(ValueError, match=r"other settings: agent/.* is \(4, 12\) there and \(4, 13\) here"):
         small_trainer(tmp_path, agent=small_agent(CartPole(), encoder=VectorEncoder((13,)))).restore()
+
+
+def test_a_new_trainer_exports_what_was_learned(tmp_path):
+    small_trainer(tmp_path).run(50)
+    small_trainer(tmp_path).export()
+    assert tf.saved_model.load(tmp_path / "policy").get_train_step() == 10
+
+
+@pytest.mark.parametrize(
+    ("third", "error", "cause"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError, "division"),
+        (lambda: [1, 2], ValueError, r"shape \(2,\); its space says \(1,\)"),
+    ],
+)
+def test_a_python_environment_s_mistake_arrives_as_itself(tmp_path, third, error, cause):
+    class Broken(Counter):
+        def observe(self):
+            return third() if self.steps == 3 else super().observe()
+
+    with pytest.raises(error, match=cause):
+        small_trainer(tmp_path, GymnasiumEnvironment(Broken)).run(10)

@@ -24,7 +24,11 @@ class ReplayBuffer(Stateful):
         check_counts(batch_size, capacity=capacity)
         self.data_spec, self.batch_size = data_spec, batch_size
         self.max_length = capacity // batch_size
-        self._rows = Slots(data_spec, self.max_length * batch_size)  # Time by time, then member by member.
+        try:
+            self._rows = Slots(data_spec, self.max_length * batch_size)  # Time by time, then member by member.
+        except tf.errors.ResourceExhaustedError:
+            size = capacity * sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(data_spec))
+            raise ValueError(f"a replay capacity of {capacity:,} needs {size / 1e9:,.1f} GB of memory") from None
         self._added = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._random = RandomStream(seed, "replay")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl import specs
 from tfrl.environments.base import Environment
 from tfrl.faults import check_counts
 from tfrl.seeding import RandomStream
@@ -53,12 +54,14 @@ class CompiledEnvironment(Environment):
     def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
         state, reward, terminated = self.transition(self._state.read(), action, self._random)
+        reward = specs.conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
+        terminated = specs.conform(terminated, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
         elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)
         observation = self._enter(select(restarts, self.initial_state(self._random), state), elapsed)
         ended = terminated if self.time_limit is None else terminated | (elapsed >= self.time_limit)
         return TimeStep(
             step_type=tf.where(restarts, StepType.FIRST, tf.where(ended, StepType.LAST, StepType.MID)),
-            reward=tf.where(restarts, 0.0, tf.cast(reward, tf.float32)),
+            reward=tf.where(restarts, 0.0, reward),
             discount=tf.where(terminated & ~restarts, 0.0, 1.0),
             observation=observation,
         )
@@ -66,4 +69,4 @@ class CompiledEnvironment(Environment):
     def _enter(self, state: Any, elapsed: tf.Tensor) -> Any:
         self._state.write(state)
         self._elapsed.assign(elapsed)
-        return self.observe(state)
+        return specs.conform(self.observe(state), self._observation_spec, "the observation", self.batch_size)

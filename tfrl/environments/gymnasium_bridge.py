@@ -13,7 +13,7 @@ from tfrl import specs
 from tfrl.environments.base import Environment
 from tfrl.environments.members import Members, Singles, Vector
 from tfrl.environments.spaces import spec_of
-from tfrl.faults import check_counts
+from tfrl.faults import check_counts, python_errors, remember
 from tfrl.trajectories import StepType, TimeStep
 
 Factory = Callable[[], gymnasium.Env | VectorEnv]
@@ -93,14 +93,25 @@ def _require_distinct(envs: list[Any]) -> None:
 def _call_python(
     function: Callable[[Sequence[np.ndarray]], list[Any]], arguments: list[tf.Tensor], results: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    types = [spec.dtype.as_numpy_dtype for spec in results]
+    types, shapes = [spec.dtype.as_numpy_dtype for spec in results], [tuple(spec.shape) for spec in results]
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        # Both ways are copies: the arrays may be a tensor's own memory, and environments reuse theirs.
-        values = function([array.copy() for array in arrays])
-        return [np.array(value, dtype) for value, dtype in zip(values, types, strict=True)]
+        try:
+            # Both ways are copies: the arrays may be a tensor's own memory, and environments reuse theirs.
+            values = function([array.copy() for array in arrays])
+            values = [np.array(value, dtype) for value, dtype in zip(values, types, strict=True)]
+            if [value.shape for value in values] != shapes:
+                got, expected = next((v.shape, s) for v, s in zip(values, shapes, strict=True) if v.shape != s)
+                raise ValueError(
+                    f"the environment gave an observation of shape {got[1:]}; its space says {expected[1:]}"
+                )
+        except Exception as error:
+            remember(error)
+            raise
+        return values
 
-    tensors = tf.nest.flatten(tf.numpy_function(call, arguments, [spec.dtype for spec in results]))
+    with python_errors():
+        tensors = tf.nest.flatten(tf.numpy_function(call, arguments, [spec.dtype for spec in results]))
     for tensor, spec in zip(tensors, results, strict=True):
         tensor.set_shape(spec.shape)
     return tensors

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.environments import Environment
-from tfrl.faults import FaultLog, check_counts
+from tfrl.faults import FaultLog, check_counts, python_errors
 from tfrl.seeding import derive_seed
 
 LONGEST_EPISODE = 27_000  # Atari's customary half hour. It ends the evaluation of a task with no time limit.
@@ -41,7 +41,8 @@ class Rollouts:
         rounds = []
         for number in range(math.ceil(episodes / self._environment.batch_size)):
             self._environment.reset(derive_seed(seed, f"round {number}"))
-            rounds.append(self._round())
+            with python_errors():
+                rounds.append(self._round())
             self._faults.raise_first()
         returns, cut = (np.concatenate(part)[:episodes] for part in zip(*rounds, strict=True))
         return {

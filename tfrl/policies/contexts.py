@@ -14,6 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl import specs
+from tfrl.faults import check
 
 _KEYS = ("context", "per_arm", "mask")
 
@@ -53,10 +54,15 @@ class Contexts:
     def allowed(self, observation: Any) -> tf.Tensor:
         """[B,A] booleans."""
         parts = _parts(observation)
-        if "mask" in parts:
-            return tf.cast(parts["mask"], tf.bool)
-        shape = tf.shape(parts["per_arm" if self.per_arm else "context"])
-        return tf.ones([shape[0], self.arm_axis or shape[1]], tf.bool)
+        shapes = {key: tf.shape(part) for key, part in parts.items()}
+        size = next(iter(shapes.values()))[0]
+        arms = self.arm_axis or shapes["per_arm"][1]
+        if len(parts) > 1:  # An export has no other check, and a single row would broadcast.
+            agree = [shape[0] == size for shape in shapes.values()] + [
+                tf.equal(shapes.get("mask", (size, arms))[1], arms)
+            ]
+            check(tf.stack(agree), "the parts of the observation differ in their number of rows or of arms")
+        return tf.cast(parts["mask"], tf.bool) if "mask" in parts else tf.ones([size, arms], tf.bool)
 
 
 def rows(x: tf.Tensor) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Policies on a discrete Q-function."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,9 @@ class EpsilonGreedyPolicy(Policy):
         super().__init__(policy.time_step_spec, policy.action_spec, policy.policy_state_spec, policy.info_spec)
         if isinstance(epsilon, type) or not callable(epsilon):
             check_fractions(epsilon=epsilon)
+        if isinstance(start := getattr(epsilon, "initial_learning_rate", None), int):
+            epsilon = copy.copy(epsilon)  # Keras would compute the whole schedule in that type, and 0.05 would be 0.
+            vars(epsilon)["initial_learning_rate"] = float(start)
         self._policy, self._epsilon = policy, epsilon
         self._n_actions = specs.action_count(policy.action_spec, "EpsilonGreedyPolicy")
         self._random = RandomStream(seed, "exploration")

@@ -22,7 +22,7 @@ _MOST_FEATURES = 4096  # Each model keeps two D x D matrices.
 class LinearPolicy(BanditPolicy):
     """Holds the belief, which its agent keeps up to date. `alpha` scales its standard deviation.
 
-    The features are the flattened context, or `encoder`'s output, and then a 1 if `add_bias`.
+    The features are the flattened context, or `encoder`'s output, and then a 1 if `add_bias`; less `centre`.
     """
 
     def __init__(
@@ -40,9 +40,10 @@ class LinearPolicy(BanditPolicy):
         self.encoder, self._alpha, self._add_bias = encoder, alpha, add_bias
         example, _ = self.contexts.chosen(specs.zeros(time_step_spec.observation, 1), tf.zeros([1], tf.int32))
         self.input_spec = tf.TensorSpec(example.shape[1:], example.dtype)
-        self.n_features = features = self.features(example).shape[1]
+        self.n_features = features = self._encode(example).shape[1]
         if not 0 < features <= _MOST_FEATURES:
             raise ValueError(f"a linear bandit takes 1 to {_MOST_FEATURES} features; got {features}")
+        self.centre = tf.Variable(tf.zeros([features], tf.float64), trainable=False)
         models = self.contexts.n_models
         self._weights = tf.Variable(tf.zeros([models, features], tf.float64), trainable=False)
         # A spread is a sum of squares, so float32 loses nothing that matters, and halves the largest product.
@@ -59,6 +60,9 @@ class LinearPolicy(BanditPolicy):
 
     def features(self, inputs: tf.Tensor) -> tf.Tensor:
         """float64 [B,D]."""
+        return self._encode(inputs) - self.centre
+
+    def _encode(self, inputs: tf.Tensor) -> tf.Tensor:
         x = rows(tf.cast(inputs if self.encoder is None else self.encoder(inputs, training=False), tf.float64))
         return tf.pad(x, [[0, 0], [0, 1]], constant_values=1) if self._add_bias else x
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import gin
 import keras
-from gin import config_parser
 
 from tfrl import agents, environments, metrics, networks
 from tfrl.training import feeds, shipped
@@ -30,11 +29,13 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     """Replaces gin's state by that of the files, each a path or a shipped name, and then the bindings."""
     gin.clear_config()
     paths = [shipped.find(file) for file in files]
-    for folder in (*(path.parent for path in paths), shipped.FOLDER):
-        gin.add_config_file_search_path(str(folder))
+    # Where includes are sought. gin can only append to this list, after the working directory.
+    gin.config._LOCATION_PREFIXES[:] = [*(str(path.parent) for path in paths), str(shipped.FOLDER), ""]
     try:
         for path in paths:
             with path.open(encoding="utf-8-sig") as file:
+                if re.search(rf"^include .{re.escape(path.name)}.", path.read_text("latin-1"), re.MULTILINE):
+                    raise ValueError(f"{path} includes itself: give it another name than the config that it extends")
                 _parse(file, str(path))
         for binding in bindings:
             _parse(binding, f"the binding {binding!r}")
@@ -52,15 +53,6 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
         ) from None
 
 
-def values(text: str) -> dict[str, str]:
-    """The bindings in a config's text, from `Name.parameter` to the value as gin would write it."""
-    return {
-        "/".join(filter(None, [item.scope, ".".join(filter(None, [item.selector, item.arg_name]))])): repr(item.value)
-        for item in config_parser.ConfigParser(text, _Verbatim())
-        if isinstance(item, config_parser.BindingStatement)
-    }
-
-
 def _register_distributions() -> None:
     """Importing TensorFlow Probability takes seconds, so it waits until a config uses a name that tfrl lacks."""
     import tensorflow_probability as tfp
@@ -68,19 +60,6 @@ def _register_distributions() -> None:
     for name, base in (("distributions", tfp.distributions.Distribution), ("bijectors", tfp.bijectors.Bijector)):
         for kind in set(_classes(getattr(tfp, name), base)):
             register(kind, f"tfp.{name}")
-
-
-class _Reference(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
-class _Verbatim(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
-        return _Reference(f"@{scoped_configurable_name}{'()' if evaluate else ''}")
-
-    def macro(self, macro_name: str) -> _Reference:
-        return _Reference(f"%{macro_name}")
 
 
 def _parse(source: Any, name: str) -> None:

@@ -12,16 +12,12 @@ import tensorflow as tf
 from tfrl.agents import Agent
 from tfrl.environments import Environment, GymnasiumEnvironment
 from tfrl.faults import check_counts
-from tfrl.training import config
+from tfrl.training import config, shipped
+from tfrl.training.bindings import refuse_changes, refuse_idle
 from tfrl.training.export import score_export
 from tfrl.training.feeds import default_feed
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.trainer import Trainer
-
-# These leave what a run learns as it is, so they may differ when it resumes.
-_FREE_TO_CHANGE = {"Run.steps", "Run.threads"} | {
-    f"Trainer.{name}" for name in ("checkpoint_seconds", "final_episodes", "log_interval", "mode", "progress")
-}
 
 
 @dataclasses.dataclass
@@ -88,10 +84,14 @@ def train(
         tf.config.threading.set_inter_op_parallelism_threads(run.threads)
     trainer = run.build(root_dir)
     text = gin.operative_config_str()
-    _refuse_idle(bindings, text)
+    # A later file, an environment or a class may displace a file's bindings on purpose. Nothing else does.
+    displaced = len(files) > 1 or flags.get("env") or any("@" in binding or "None" in binding for binding in bindings)
+    stated = [] if displaced else [shipped.find(files[0]).read_text(encoding="utf-8-sig")]
+    refuse_idle("\n".join([*stated, *bindings]), text)
     if trainer.folder.config.exists():
-        _refuse_changes(trainer.folder, text)
-    return trainer.run(run.steps, text)
+        refuse_changes(trainer.folder.config, text, gin.config_str())
+    already_further = trainer.restore() and trainer.steps > run.steps and trainer.folder.config.exists()
+    return trainer.run(run.steps, None if already_further else text)
 
 
 def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None = None) -> dict[str, Any]:
@@ -101,21 +101,23 @@ def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None
     if env is None:
         run = configure([_stored_config(folder, "name its environment with --env")])
         environment = run.make_environment()
+        if not environment.episodic:  # A bandit's world has moved on, so decisions are made where the run left it.
+            trainer = run.build(root_dir)
+            trainer.restore()
+            score = score_export(folder.policy, trainer.loop.environment, episodes, seed)
+            return {"reward_per_decision": score["return_mean"], "decisions": episodes}
+        if chosen := gin.get_bindings(Trainer).get("eval_environment"):
+            return score_export(folder.policy, chosen, episodes, seed)
     else:
         environment = GymnasiumEnvironment(env)
-    if environment.episodic:
-        return score_export(folder.policy, environment.clone(min(episodes, 20)), episodes, seed)
-    trainer = run.build(root_dir)  # A bandit's world has moved on, so its decisions are made where the run left it.
-    trainer.restore()
-    return score_export(folder.policy, trainer.loop.environment, episodes, seed)
+    return score_export(folder.policy, environment.clone(min(episodes, 20)), episodes, seed)
 
 
 def export(root_dir: str | Path, output: str | Path | None = None) -> Path:
     """Exports the policy of a run's latest checkpoint, and returns where it went."""
     folder = RunFolder(root_dir)
-    trainer = configure([_stored_config(folder, "call Trainer.restore and Trainer.export")]).build(root_dir)
+    trainer = configure([_stored_config(folder, "call Trainer.export")]).build(root_dir)
     with folder.claimed():
-        trainer.restore()
         trainer.export(output)
     return Path(output or folder.policy)
 
@@ -126,23 +128,3 @@ def _stored_config(folder: RunFolder, advice: str) -> Path:
     if not folder.config.exists():
         raise FileNotFoundError(f"{folder.config} is missing; for a run made from Python, {advice}")
     return folder.config
-
-
-def _refuse_idle(bindings: Sequence[str], operative: str) -> None:
-    """A binding on the command line that nothing reads would leave its user with the wrong idea of the run."""
-    used = {_short(name) for name in config.values(operative)}
-    for name in config.values("\n".join(bindings)):
-        if _short(name) not in used:
-            raise ValueError(f"the binding of {name} has no effect: this run does not use it, or sets it itself")
-
-
-def _short(name: str) -> str:
-    return ".".join(name.rpartition("/")[2].split(".")[-2:])
-
-
-def _refuse_changes(folder: RunFolder, operative: str) -> None:
-    before, now = config.values(folder.config.read_text(encoding="utf-8-sig")), config.values(operative)
-    changed = [name for name in sorted(before.keys() & now.keys() - _FREE_TO_CHANGE) if before[name] != now[name]]
-    if changed:
-        differences = "; ".join(f"{name} was {before[name]} and is now {now[name]}" for name in changed)
-        raise ValueError(f"{folder.root} holds a run with other settings, so use another root_dir: {differences}")

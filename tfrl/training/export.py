@@ -18,6 +18,8 @@ from tfrl.seeding import derive_seed, unseeded
 from tfrl.training.execution import Compiler
 from tfrl.trajectories import PolicyStep, TimeStep
 
+_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
 
 def export_policy(
     policy: Policy, path: str | Path, train_step: int = 0, metadata: Mapping[str, Any] | None = None
@@ -31,12 +33,16 @@ def export_policy(
         raise FileExistsError(f"{path} holds files that are not a SavedModel, so the export will not replace it")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch, unseeded():
-        module, signatures = _endpoints(policy, train_step, {"format_version": 1, **(metadata or {})})
+        about = {"format_version": 1, "actions": _describe_actions(policy.action_spec), **(metadata or {})}
+        module, signatures = _endpoints(policy, train_step, about)
         fresh = Path(scratch, "new")
         tf.saved_model.save(module, fresh, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
-        if path.exists():
-            path.rename(Path(scratch, "old"))
-        fresh.rename(path)
+        # A folder that also holds the user's files cannot be swapped whole, so only the model's own entries are.
+        shared = path.exists() and not {entry.name for entry in path.iterdir()} <= _ENTRIES
+        for new, place in [(entry, path / entry.name) for entry in fresh.iterdir()] if shared else [(fresh, path)]:
+            if place.exists():
+                place.rename(Path(scratch, f"old-{place.name}"))
+            new.rename(place)
 
 
 def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
@@ -47,6 +53,9 @@ def score_export(path: Path, environment: Environment, episodes: int, seed: int)
     expected = model.signatures["serving_default"].structured_input_signature[1]
     if expected != inputs:
         raise ValueError(f"the policy takes {_describe(expected)}, but the environment gives {_describe(inputs)}")
+    gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
+    if gives != takes:
+        raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
 
     def serve(observation: Any) -> dict[str, tf.Tensor]:
         return model.signatures["serving_default"](**dict(zip(inputs, tf.nest.flatten(observation), strict=True)))
@@ -109,3 +118,10 @@ def _serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
 
 def _describe(inputs: dict[str, tf.TensorSpec]) -> str:
     return ", ".join(f"{name} {spec.dtype.name}{spec.shape.as_list()[1:]}" for name, spec in inputs.items())
+
+
+def _describe_actions(action_spec: Any) -> str:
+    return ", ".join(
+        f"{leaf.shape.as_list()} from {getattr(leaf, 'minimum', '-inf')} to {getattr(leaf, 'maximum', 'inf')}"
+        for leaf in tf.nest.flatten(action_spec)
+    )

@@ -6,17 +6,18 @@ import importlib.metadata
 import platform
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
-from tfrl.faults import Fault, check_counts, check_finite
+from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
 from tfrl.metrics import Metric
 from tfrl.seeding import derive_seed
 from tfrl.state import named_variables
@@ -86,6 +87,12 @@ class Trainer:
         check_counts(1, log_interval=log_interval, eval_episodes=eval_episodes, final_episodes=final_episodes)
         if eval_interval is not None or keep_best:
             check_counts(1, eval_interval=eval_interval)
+        check_sizes(checkpoint_seconds=checkpoint_seconds, zero_allowed=True)
+        for part in (*metrics, eval_environment):
+            if isinstance(part, type):
+                raise ValueError(f"Trainer needs an object, not the class: write {part.__name__}() with parentheses")
+        if eval_environment and (other := _interface(eval_environment)) != _interface(environment):
+            raise ValueError(f"eval_environment must have the specs {_interface(environment)}; got {other}")
         if eval_environment is environment:
             raise ValueError("eval_environment must not be the training environment: evaluation would reset it")
         if not environment.episodic:
@@ -151,7 +158,8 @@ class Trainer:
         return path is not None
 
     def export(self, path: str | Path | None = None) -> None:
-        """Writes the policy as a SavedModel, by default to the run folder's `policy/`."""
+        """Writes the latest checkpoint's policy as a SavedModel, by default to the run folder's `policy/`."""
+        self.restore()
         agent = self.loop.agent
         with self._best.swapped_in() if self._best else contextlib.nullcontext():
             export_policy(agent.policy, path or self.folder.policy, int(agent.train_step_counter), {"seed": self._seed})
@@ -254,8 +262,13 @@ class Trainer:
         }
 
     @contextlib.contextmanager
-    def _naming_the_step(self) -> Any:
+    def _naming_the_step(self) -> Iterator[None]:
         try:
-            yield
+            with python_errors():
+                yield
         except Fault as fault:
             raise Fault(f"{fault}, at step {self.steps}") from None
+
+
+def _interface(environment: Environment) -> tuple[Any, Any]:
+    return specs.batched(environment.observation_spec()), environment.action_spec()

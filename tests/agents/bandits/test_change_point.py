@@ -71,3 +71,18 @@ def test_klucb_keeps_the_rewards_that_came_after_a_change():
 def test_klucb_refuses_rewards_outside_0_to_1():
     with pytest.raises(ValueError, match="outside 0 to 1"):
         bandit(ChangePointKLUCBAgent, 1, 2).learn([[1]], [0], [1.5])
+
+
+@pytest.mark.parametrize(("origin", "outlier"), [(2000, 0), (0, 100)], ids=["features far from 0", "one huge reward"])
+def test_a_jump_is_still_learned_from_untidy_data(origin, outlier):
+    agent, random = bandit(ChangePointLinearAgent, 5, 4), np.random.default_rng(0)
+    learn, (before, after) = tf.function(agent.learn, jit_compile=True), random.normal(size=(2, 4, 5))
+    for step in range(380):
+        x, arm, weights = random.normal(size=(8, 5)), np.arange(8) % 4, before if step < 300 else after
+        learn(
+            x + origin,
+            arm,
+            np.sum(x * weights[arm], axis=1) + random.normal(size=8) + outlier * (step == 50) * np.eye(8)[0],
+        )
+    assert abs(agent.changes.read()[-1]["step"] - 2400) <= 16
+    assert np.abs(agent.policy.predict(np.eye(5) + origin)[0] - after.T).mean() < 0.2

@@ -78,6 +78,7 @@ def test_bad_rows_are_named_and_change_nothing(kind):
         ((x, arm + 2**32, reward), "action is out of range"),
         ((x, arm, reward[:, None]), r"reward must have shape \(9,\)"),
         ((x, arm, reward + poison), "reward is NaN"),
+        ((x, arm, reward + 1e20), "reward is beyond"),
         ((x[:0], arm[:0], reward[:0]), "no rows"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -114,7 +115,7 @@ def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
 
     served = tf.saved_model.load(tmp_path / "whole/policy").signatures["serving_default"](observation=tf.ones([50, 1]))
     chances = whole.loop.agent.policy.probabilities([[1.0]])[0].numpy()
-    assert chances.argmax() == 2
+    assert np.argmax(served["predicted_rewards_mean"][0]) == 2
     np.testing.assert_allclose(served["propensity"], chances[served["action"]], atol=1e-6)
 
 

@@ -170,3 +170,19 @@ def test_neural_linear_learns_what_no_line_can_on_a_user_s_encoder():
 def test_bad_arguments_are_named(spec, options, cause):
     with pytest.raises(ValueError, match=cause):
         bandit(LinearUCBAgent, spec, 2, **options)
+
+
+def test_an_encoder_that_is_nan_on_some_inputs_never_poisons_the_model():
+    encoder = keras.Sequential([keras.layers.Lambda(tf.math.log), keras.layers.Dense(4)])
+    agent, (x, arm, reward) = bandit(NeuralLinearAgent, 3, 4, encoder=encoder, refit_interval=8, memory=64), rows(8)
+    agent.learn(np.abs(x), arm, reward)  # The refit must not encode the empty rows, which are 0.
+    with pytest.raises(ValueError, match="a feature is NaN"):
+        agent.learn(-np.abs(x), arm, reward)
+    assert np.isfinite(agent.policy.predict(np.abs(x))[0]).all()
+
+
+@pytest.mark.parametrize(("mask", "cause"), [((6, 3), "same number of rows"), ((4, 2), "number of rows or of arms")])
+def test_the_parts_of_an_observation_must_agree(mask, cause):
+    agent = bandit(LinearUCBAgent, {"per_arm": tf.TensorSpec([None, 2]), "mask": tf.TensorSpec([None])}, 5)
+    with pytest.raises(ValueError, match=cause):
+        agent.learn({"per_arm": np.ones((4, 3, 2)), "mask": np.ones(mask)}, [0] * 4, [1] * 4)

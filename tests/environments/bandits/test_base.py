@@ -42,3 +42,13 @@ def test_an_arm_out_of_range_and_a_reward_of_the_wrong_shape_are_named():
         NonStationaryStochasticEnvironment(Clock()).step([0, 2, 0])
     with pytest.raises(ValueError, match=r"\[B,A\] = \(3, 2\); got \(3,\)"):
         NonStationaryStochasticEnvironment(Flat()).step([0, 0, 0])
+
+
+def test_the_optimum_leaves_out_masked_arms():
+    class Known(Clock):
+        def expected_reward(self, observation):
+            return tf.constant([[1.0, 5.0]] * 2)
+
+    observation = {"mask": tf.constant([[1, 0], [1, 1]])}
+    assert Known().compute_optimal_reward(observation).numpy().tolist() == [1, 5]
+    assert Known().compute_optimal_action(observation).numpy().tolist() == [0, 1]

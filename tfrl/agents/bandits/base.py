@@ -10,8 +10,10 @@ from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.faults import check, check_finite
 from tfrl.policies.bandit import BanditPolicy
+from tfrl.policies.linear import LinearPolicy
 from tfrl.trajectories import Trajectory
 
+LARGEST = 1e15  # For rewards and features. The square of a larger one comes too near the end of float32.
 PolicyType = TypeVar("PolicyType", bound=BanditPolicy)
 
 
@@ -50,16 +52,20 @@ class BanditAgent(Agent, Generic[PolicyType]):
             raise ValueError("there are no rows to learn from")
         allowed = self.policy.contexts.allowed(observation)
         arms = tf.range(tf.shape(allowed, tf.int64)[1])
-        in_range = f"an action is out of range: expected {self.action_spec.minimum} to {self.action_spec.maximum}"
+        last = self.action_spec.maximum if self.policy.contexts.arm_axis else "the last arm in per_arm"
+        in_range = f"an action is out of range: expected {self.action_spec.minimum} to {last}"
         sound &= check(tf.reduce_any(arm[:, None] == arms, axis=1), in_range)
-        sound &= check_finite(observation, "observation") & self._check_reward(reward)
+        sound &= check_finite(observation, "observation") & check_finite(reward, "reward")
+        sound &= check(tf.abs(reward) <= LARGEST, f"a reward is beyond ±{LARGEST:g}")
         rows = observation, tf.cast(arm, tf.int32), reward
+        sound &= self._check(*rows)
         if tf.executing_eagerly():
             return LossInfo(self._graph(*rows), {})
         return LossInfo(tf.cond(sound, lambda: self._counted(*rows), lambda: tf.constant(float("nan"))), {})
 
-    def _check_reward(self, reward: tf.Tensor) -> tf.Tensor:
-        return check_finite(reward, "reward")
+    @abc.abstractmethod
+    def _check(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        """Makes the checks that only this kind of agent needs, and returns whether they hold."""
 
     def _counted(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         predicted = self._learn(observation, arm, reward)
@@ -69,3 +75,15 @@ class BanditAgent(Agent, Generic[PolicyType]):
     @abc.abstractmethod
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         """Learns from sound rows, with arms counted from 0. Returns what it had predicted for them, float64 [B]."""
+
+
+class FeatureAgent(BanditAgent[LinearPolicy]):
+    """A bandit agent whose belief is linear in features."""
+
+    def _rows(self, observation: Any, arm: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The features [B,D] that each arm was scored on, and the index [B] of the model that scored it."""
+        inputs, model = self.policy.contexts.chosen(observation, arm)
+        return self.policy.features(inputs), model
+
+    def _check(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        return check(tf.abs(self._rows(observation, arm)[0]) <= LARGEST, f"a feature is NaN or beyond ±{LARGEST:g}")

@@ -54,8 +54,8 @@ class ChangePointKLUCBAgent(BanditAgent[IndexPolicy]):
         self._updates = tf.Variable(tf.zeros([arms, 1], tf.int64), trainable=False)
         self.changes = self._changes = ChangeLog()
 
-    def _check_reward(self, reward: tf.Tensor) -> tf.Tensor:
-        return super()._check_reward(reward) & check((reward >= 0) & (reward <= 1), "a reward is outside 0 to 1")
+    def _check(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
+        return check((reward >= 0) & (reward <= 1), "a reward is outside 0 to 1")
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         predicted = tf.cast(tf.gather(self.policy.means, arm), tf.float64)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.agents.bandits.base import BanditAgent
+from tfrl.agents.bandits.base import FeatureAgent
 from tfrl.agents.bandits.empirical_prior import EmpiricalPrior
 from tfrl.agents.bandits.forgetting import AdaptiveForgetting
 from tfrl.changes import ChangeLog
@@ -28,7 +28,7 @@ _POOLED_ROWS = 4  # The weight of all arms' noise in one arm's own estimate.
 _CERTAIN = ((32, 20.0), (100, 10.0))
 
 
-class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
+class ChangePointLinearAgent(FeatureAgent):
     """It estimates the noise, the rewards' scale, how often the world jumps, and how fast it drifts.
 
     Args:
@@ -58,42 +58,50 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         self.changes = self._changes = ChangeLog()
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
-        inputs, model = self.policy.contexts.chosen(observation, arm)
-        x, count = self.policy.features(inputs), tf.cast(tf.size(reward), tf.float64)
+        tf.cond(self.prior.rows == 0, lambda: self._centre(self._rows(observation, arm)[0]), lambda: None)
+        (x, model), count = self._rows(observation, arm), tf.cast(tf.size(reward), tf.float64)
         believed = self.policy.belief.weights
         predicted = ridge.predict_rows(believed, x, model)
 
         played = tf.reduce_any(model[:, None] == tf.range(self._idle.shape[0]), axis=0)
         self._idle.assign(tf.where(played, tf.zeros_like(self._idle), self._idle + count))
-        keep = self.forgetting.keep(count, _rows(self._past.read()))
+        keep = self.forgetting.keep(count, _weight(self._past.read()))
         self.prior.observe(x, reward, keep)
         past = ridge.decayed(self._past.read(), keep)
         window = ridge.add_rows(ridge.decayed(self._window.read(), keep), x, reward, model)
         both = ridge.Sums(*map(tf.add, past, window))
         log_factor, chance, noise, past_evidence = self._infer(past, window, both, count)
 
-        calm, window_rows = log_factor < 1e-3, _rows(window)
+        calm, window_rows = log_factor < 1e-3, _weight(window)
         certain = [(window_rows >= rows) & (log_factor > level) for rows, level in _CERTAIN]
         # A window also ends when it outgrows the past, which could then no longer expose a second change inside it.
-        settled = tf.reduce_any([*certain, window_rows > tf.maximum(_rows(past), _CERTAIN[0][0])])
+        settled = tf.reduce_any([*certain, window_rows > tf.maximum(_weight(past), _CERTAIN[0][0])])
         changed, closed = settled & (chance > 0.5), calm | settled
-        self.forgetting.update(believed, x, model, reward - predicted, noise, _rows(both), calm)
+        caution = tf.gather(noise, model) * tf.square(self.prior.tail_weight())
+        self.forgetting.update(believed, x, model, reward - predicted, caution, _weight(both), calm)
 
         def note_change() -> None:
             self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
             self.forgetting.restart(changed, self.policy.belief.weights)
-            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, changed)
+            arms = None if self.policy.contexts.per_arm else changed
+            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, arms)
 
         tf.cond(tf.reduce_any(changed), note_change, lambda: None)
         self._past.write(select(changed, window, select(closed, both, past)))
         self._window.write(ridge.decayed(window, tf.cast(~closed, tf.float64)))
         return predicted
 
+    def _centre(self, x: tf.Tensor) -> None:
+        """Centres features that lie far from 0, such as a year, or their slopes could not be told apart."""
+        mean = tf.reduce_mean(x[:, :-1], axis=0)
+        spread = tf.where(tf.shape(x)[0] < 4, tf.constant(2, tf.float64), tf.math.reduce_std(x[:, :-1], axis=0))
+        self.policy.centre.assign(tf.pad(tf.where(tf.abs(mean) > 5 * spread, mean, 0), [[0, 1]]))
+
     def _infer(self, past: ridge.Sums, window: ridge.Sums, both: ridge.Sums, count: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Updates the prior and the policy's belief.
 
-        Returns the log Bayes factor of a change, each model's chance [M] of having changed, the variance of the
-        noise, and the past's evidence about the prior.
+        Returns the log Bayes factor of a change, each model's chance [M] of having changed, its noise's variance
+        [M], and the past's evidence about the prior.
         """
         precision, mean = self.prior.precision_and_mean()
         parts = [(sums, ridge.solve(sums, precision, mean)) for sums in (past, window, both)]
@@ -113,10 +121,10 @@ class ChangePointLinearAgent(BanditAgent[LinearUCBPolicy]):
         # As in UCB, doubt grows about an arm left unplayed, so that one early disaster cannot bury it for good.
         doubt = tf.maximum(2 * tf.math.log1p(self._idle / (4 * self._idle.shape[0])), 1)
         self.policy.believe(ridge.Fit(weights, tf.sqrt(doubt * noise * self.prior.noise_share())[:, None, None] * root))
-        return log_factor, chance, pooled, past_evidence
+        return log_factor, chance, noise, past_evidence
 
 
-def _rows(sums: ridge.Sums) -> tf.Tensor:
+def _weight(sums: ridge.Sums) -> tf.Tensor:
     """The total weight of the rows, which is the sum of the intercept's feature."""
     return tf.reduce_sum(sums.gram[:, -1, -1])
 

@@ -54,7 +54,7 @@ class EmpiricalPrior(Stateful):
     def tail_weight(self) -> tf.Tensor:
         """1 for rewards that are about normal. It is larger where outliers are common, as with rare clicks."""
         variance, fourth = self._moments()
-        return tf.maximum(tf.math.divide_no_nan(fourth, 4 * variance * variance), 1)
+        return tf.sqrt(tf.clip_by_value(tf.math.divide_no_nan(fourth, 4 * variance * variance), 1, 25))
 
     def evidence(self, sums: ridge.Sums, fit: ridge.Fit) -> tf.Tensor:
         """[M,2,3]: sums of squares, and their degrees of freedom, of each model's residuals, slopes and intercept."""

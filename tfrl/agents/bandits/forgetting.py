@@ -6,7 +6,7 @@ from tfrl.ops import ridge
 from tfrl.state import Stateful
 
 # The standard scores at which forgetting begins, speeds up and slows down. Beginning by mistake costs the most.
-_BEGIN, _FASTER, _SLOWER = 3.0, 2.5, -2.0
+_BEGIN, _FASTER, _SLOWER = 3.5, 2.3, -2.0
 _YOUNG = 150  # Rows. With fewer, a lucky run of skewed rewards can pass for drift.
 _STEP = 1.4
 _KEPT_AT_A_JUMP = 0.25  # Of the rate. A jump is a better explanation of the latest errors than drift is.
@@ -44,12 +44,15 @@ class AdaptiveForgetting(Stateful):
         self._trailing.assign_add(tf.minimum(2 * share, 1) * moved)
         lag = error * tf.sign(ridge.predict_rows(moved, x, model))
         # A run of like rewards gives small errors of one sign. They are judged against the noise, not their own size.
-        variance = 0.8 * error * error + 0.2 * noise
+        variance = (error * error + noise) / 2
         # Weighting by memory keeps the huge errors of a young model from drowning the later ones.
         new = tf.reduce_sum(tf.stack([memory * lag, memory * memory * variance]), axis=1)
         test = (1 - share / 16) * self._test + tf.where(calm, new, 0)
         score = tf.math.divide_no_nan(test[0], tf.sqrt(test[1]))
-        faster, slower = tf.where(self.rate * memory > 0.5, score > _FASTER, (score > _BEGIN) & (memory > _YOUNG)), score < _SLOWER
+        faster, slower = (
+            tf.where(self.rate * memory > 0.5, score > _FASTER, (score > _BEGIN) & (memory > _YOUNG)),
+            score < _SLOWER,
+        )
         raised = _STEP * tf.maximum(self.rate, 1 / memory)
         self.rate.assign(tf.where(faster, raised, tf.where(slower, self.rate / _STEP, self.rate)))
         self._test.assign(tf.where(faster | slower, tf.zeros_like(test), test))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tfrl.agents.bandits.base import BanditAgent
+from tfrl.agents.bandits.base import FeatureAgent
 from tfrl.faults import check_fractions, check_sizes
 from tfrl.ops import ridge
 from tfrl.policies.linear import LinearPolicy, LinearThompsonSamplingPolicy, LinearUCBPolicy
@@ -14,7 +14,7 @@ from tfrl.state import Slots
 from tfrl.trajectories import TimeStep
 
 
-class LinearAgent(BanditAgent[LinearPolicy]):
+class LinearAgent(FeatureAgent):
     """What the linear agents share. They differ in their policy.
 
     Args:
@@ -55,8 +55,7 @@ class LinearAgent(BanditAgent[LinearPolicy]):
         self.policy.believe(prior._replace(root=prior.root / math.sqrt(tikhonov_weight)))
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
-        inputs, model = self.policy.contexts.chosen(observation, arm)
-        x = self.policy.features(inputs)
+        x, model = self._rows(observation, arm)
         predicted = ridge.predict_rows(self.policy.belief.weights, x, model)
         self._fit(ridge.add_rows(ridge.decayed(self._sums.read(), self._gamma), x, reward, model))
         return predicted

@@ -81,10 +81,11 @@ class NeuralLinearAgent(LinearThompsonSamplingAgent):
     def _refit(self) -> None:
         held = tf.minimum(self._seen, self._size)
         tf.while_loop(lambda step: step < self._steps, lambda step: [self._descend(step, held)], [0])
-        inputs, model, reward = self._memory.read()
-        filled = tf.cast(tf.range(self._size, dtype=tf.int64) < held, tf.float64)
+        place = tf.range(self._size, dtype=tf.int64)
+        inputs, model, reward = self._memory.read(place % held)  # An empty row could make the encoder give NaN.
+        filled = tf.cast(place < held, tf.float64)
         empty = ridge.decayed(self._sums.read(), 0.0)
-        self._fit(ridge.add_rows(empty, self.policy.features(inputs) * filled[:, None], reward, model))
+        self._fit(ridge.add_rows(empty, self.policy.features(inputs) * filled[:, None], reward * filled, model))
 
     def _descend(self, step: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         inputs, model, reward = self._memory.read(self._random.integers([self._batch_size], held))

@@ -1,6 +1,9 @@
 """The bandit protocol: dynamics say what is seen and paid at a time, and the environment keeps the clock."""
 
 import abc
+import functools
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -16,15 +19,18 @@ from tfrl.trajectories import StepType, TimeStep, restart
 class EnvironmentDynamics(Stateful, abc.ABC):
     """Subclasses write `observation` and `reward`, and give the three attributes, as values or as properties.
 
-    Keep state in `tf.Variable` attributes, and draw from `self.random`, which the environment seeds. Then a run
+    Keep state in `tf.Variable` attributes, and draw from `self.random`. Then a run
     repeats and resumes. `t` is the int64 count of decisions made so far.
     """
 
     batch_size: int
     observation_spec: Any
     action_spec: specs.BoundedTensorSpec
-    random: RandomStream
     changes: ChangeLog | None = None
+
+    @functools.cached_property
+    def random(self) -> RandomStream:
+        return RandomStream(0, "dynamics")
 
     @abc.abstractmethod
     def observation(self, t: tf.Tensor) -> Any:
@@ -39,29 +45,36 @@ class EnvironmentDynamics(Stateful, abc.ABC):
         raise NotImplementedError(f"{type(self).__name__} does not say what rewards to expect")
 
     def compute_optimal_reward(self, observation: Any) -> tf.Tensor:
-        return tf.reduce_max(self.expected_reward(observation), axis=1)
+        return tf.reduce_max(self._on_offer(observation), axis=1)
 
     def compute_optimal_action(self, observation: Any) -> tf.Tensor:
-        best = tf.argmax(self.expected_reward(observation), axis=1)
+        best = tf.argmax(self._on_offer(observation), axis=1)
         return tf.cast(best, self.action_spec.dtype) + self.action_spec.minimum
+
+    def _on_offer(self, observation: Any) -> tf.Tensor:
+        """The expected rewards, without those of arms that a mask forbids."""
+        expected = self.expected_reward(observation)
+        masked = isinstance(observation, Mapping) and "mask" in observation
+        return tf.where(tf.cast(observation["mask"], tf.bool), expected, -math.inf) if masked else expected
 
 
 class NonStationaryStochasticEnvironment(Environment):
     """Runs dynamics. Time advances by the batch size at each step, and `reset` only draws new contexts.
 
-    `step` returns LAST with the next contexts, and `current_time_step` shows those as FIRST.
+    `step` returns LAST with the next contexts, and `current_time_step` shows those as FIRST. `seed` starts the
+    dynamics' stream again, and so fixes all that they draw from now on.
     """
 
     episodic = False
 
-    def __init__(self, environment_dynamics: EnvironmentDynamics, seed: int = 0) -> None:
+    def __init__(self, environment_dynamics: EnvironmentDynamics, seed: int | None = None) -> None:
         self.dynamics = dynamics = environment_dynamics
         self._n_arms = specs.action_count(dynamics.action_spec, "a bandit environment")
-        super().__init__(dynamics.observation_spec, dynamics.action_spec, dynamics.batch_size, seed)
-        dynamics.random, self.changes = self._random, dynamics.changes
+        super().__init__(dynamics.observation_spec, dynamics.action_spec, dynamics.batch_size, seed=0)
+        self._random, self.changes = dynamics.random, dynamics.changes
         self.knows_regret = type(dynamics).expected_reward is not EnvironmentDynamics.expected_reward
         self._time = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.reset()
+        self.reset(seed)
 
     def current_time_step(self) -> TimeStep:
         return restart(super().current_time_step().observation)

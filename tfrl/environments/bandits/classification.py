@@ -80,6 +80,8 @@ class ClassificationBanditEnvironment(NonStationaryStochasticEnvironment):
             reward_table = tf.constant(np.float32(np.eye(labels.max() + 1) if reward_table is None else reward_table))
             if len(shape := reward_table.shape.as_list()) != 2:
                 raise ValueError(f"reward_table must have shape [classes, arms]; got {shape}")
+            if not np.isfinite(reward_table).all():
+                raise ValueError("reward_table has NaN or infinity")
         if labels.min() < 0 or labels.max() >= shape[0]:
             raise ValueError(f"labels must lie from 0 to {shape[0] - 1}; got {labels.min()} to {labels.max()}")
         super().__init__(_ClassificationDynamics(features, labels, reward_table, batch_size, shift_interval), seed)

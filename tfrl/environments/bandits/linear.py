@@ -110,9 +110,7 @@ class PiecewiseStochasticEnvironment(NonStationaryStochasticEnvironment):
         seed: int = 0,
     ) -> None:
         linear = observation_to_reward_distribution, additive_reward_distribution, noise_distribution
-        super().__init__(
-            PiecewiseStationaryDynamics(observation_distribution, interval_distribution, *linear, seed), seed
-        )
+        super().__init__(PiecewiseStationaryDynamics(observation_distribution, interval_distribution, *linear, seed))
 
 
 class _DriftingDynamics(_LinearDynamics):
@@ -149,4 +147,4 @@ class DriftingLinearEnvironment(NonStationaryStochasticEnvironment):
         seed: int = 0,
     ) -> None:
         linear = observation_to_reward_distribution, additive_reward_distribution, noise_distribution
-        super().__init__(_DriftingDynamics(drift_distribution, observation_distribution, *linear, seed), seed)
+        super().__init__(_DriftingDynamics(drift_distribution, observation_distribution, *linear, seed))

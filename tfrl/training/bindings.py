@@ -1,0 +1,70 @@
+"""Compares what a user bound with what a run reads, and with what the run in a folder was given."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from gin import config_parser
+
+# These leave what a run learns as it is, so they may differ when it resumes.
+_FREE_TO_CHANGE = {"Run.steps", "Run.threads"} | {
+    f"Trainer.{name}" for name in ("checkpoint_seconds", "final_episodes", "log_interval", "mode", "progress")
+}
+
+
+class Name(NamedTuple):
+    scope: str
+    parameter: str  # Such as "Adam.learning_rate", without the module. A macro has no dot.
+
+    def __str__(self) -> str:
+        return f"{self.scope}/{self.parameter}".lstrip("/")
+
+
+def values(text: str) -> dict[Name, str]:
+    """The bindings in a config's text, each with its value as gin would write it."""
+    return {
+        Name(item.scope, f"{item.selector.rpartition('.')[2]}.{item.arg_name}".rstrip(".")): repr(item.value)
+        for item in config_parser.ConfigParser(text, _Verbatim())
+        if isinstance(item, config_parser.BindingStatement)
+    }
+
+
+def refuse_idle(stated: str, operative: str) -> None:
+    """A binding that nothing reads would leave its user with the wrong idea of the run."""
+    used = values(operative)
+    for name, value in values(stated).items():
+        alike = {other: text for other, text in used.items() if other.parameter == name.parameter}
+        inherited = any(
+            f"{other.scope}/".startswith(f"{name.scope}/".lstrip("/")) and text == value
+            for other, text in alike.items()
+        )
+        if "." in name.parameter and name not in used and not inherited:
+            owner = name.parameter.partition(".")[0]
+            hint = f"this run reads {next(iter(alike))}" if alike else f"nothing refers to @{owner}, or the run sets it"
+            raise ValueError(f"the binding of {name} has no effect: {hint}")
+
+
+def refuse_changes(stored: Path, operative: str, explicit: str) -> None:
+    """A default that the stored config lacks is no change, since a later version may have added the parameter."""
+    before, now = values(stored.read_text(encoding="utf-8-sig")), values(operative)
+    differences = [
+        f"{name} was {before.get(name, 'not bound')} and is now {now.get(name, 'not bound')}"
+        for name in sorted(before.keys() | (now.keys() & values(explicit).keys()))
+        if str(name) not in _FREE_TO_CHANGE and before.get(name) != now.get(name)
+    ]
+    if differences:
+        raise ValueError(
+            f"{stored.parent} holds a run with other settings, so use another root_dir: {'; '.join(differences)}"
+        )
+
+
+class _Reference(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class _Verbatim(config_parser.ParserDelegate):
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
+        return _Reference(f"@{scoped_configurable_name}{'()' if evaluate else ''}")
+
+    def macro(self, macro_name: str) -> _Reference:
+        return _Reference(f"%{macro_name}")

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import check, check_finite, check_fractions
-from tfrl.policies.base import Policy
+from tfrl.policies.base import Policy, in_few_sizes
 from tfrl.policies.contexts import Contexts
 from tfrl.seeding import RandomStream
 from tfrl.trajectories import PolicyStep, TimeStep
@@ -57,7 +57,7 @@ class BanditPolicy(Policy):
     def _distribution(self, observation: Any) -> tuple[tf.Tensor, tf.Tensor]:
         check_finite(observation, "observation")
         allowed = self.contexts.allowed(observation)
-        preferences, means = self._preferences(observation, allowed)
+        preferences, means = in_few_sizes(lambda rows: self._preferences(*rows), (observation, allowed))
         check_finite(means, "predicted_rewards_mean")
         if self._floor:
             preferences = (1 - self._floor) * preferences + self._floor * _shares(allowed)

@@ -1,14 +1,18 @@
 """The policy protocol."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import FaultLog
 from tfrl.state import Stateful
 from tfrl.trajectories import PolicyStep, TimeStep, restart
+
+_SIZES = np.unique(np.outer(2 ** np.arange(29), np.arange(8))).astype(np.int32)
 
 
 class Policy(Stateful, abc.ABC):
@@ -48,3 +52,18 @@ class Policy(Stateful, abc.ABC):
 
     @abc.abstractmethod
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep: ...
+
+
+def in_few_sizes(function: Callable[[Any], Any], rows: Any) -> Any:
+    """A row-by-row `function`, with a batch of unknown size padded by at most a quarter, to one of a few sizes.
+
+    On a CPU, oneDNN keeps about a megabyte for each shape of matrix product that it has seen, up to a thousand.
+    """
+    first = tf.nest.flatten(rows)[0]
+    if first.shape[0] is not None:
+        return function(rows)
+    size = tf.shape(first)[0]
+    padded = tf.reduce_min(tf.where(size <= _SIZES, _SIZES, tf.int32.max))
+    index = tf.minimum(tf.range(padded), size - 1)
+    results = function(tf.nest.map_structure(lambda x: tf.gather(x, index), rows))
+    return tf.nest.map_structure(lambda x: x[:size], results)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import check_finite, check_fractions
-from tfrl.policies.base import Policy
+from tfrl.policies.base import Policy, in_few_sizes
 from tfrl.seeding import RandomStream
 from tfrl.trajectories import PolicyStep, TimeStep, count
 
@@ -25,7 +25,7 @@ class GreedyPolicy(Policy):
 
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
         check_finite(observation, "observation")  # A ReLU can turn NaN into 0, and so into a plausible action.
-        output = self._q_network(observation, training=False)
+        output = in_few_sizes(lambda rows: self._q_network(rows, training=False), observation)
         check_finite(output.q_value, "q_values")
         action = tf.cast(tf.argmax(output.q_value, axis=-1), self.action_spec.dtype) + self.action_spec.minimum
         quantiles = {"quantiles": output.quantiles} if tf.is_tensor(output.quantiles) else {}

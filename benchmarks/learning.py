@@ -1,6 +1,5 @@
 """Trains shipped configs on seeds that were not used for tuning, and writes docs/learning.md's table and curves."""
 
-import argparse
 import csv
 import json
 import tempfile
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from benchmarks.runs import DOCS, publish, tfrl
+from benchmarks.runs import DOCS, chosen, publish, tfrl
 
 SEEDS = range(100, 105)  # Tune on seeds below 100.
 
@@ -59,12 +58,7 @@ def measure(config: str) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("configs", nargs="*", metavar="CONFIG", help=f"default: {', '.join(TASKS)}")
-    configs = parser.parse_args().configs or TASKS
-    if unknown := set(configs) - set(TASKS):
-        parser.error(f"unknown configs: {', '.join(unknown)}")
-    for config in configs:
+    for config in chosen(__doc__, "config", TASKS):
         publish(
             "learning.md",
             ["config", "steps", "score of each seed", "target", "reached", "reference"],

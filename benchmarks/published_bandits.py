@@ -24,8 +24,12 @@ BERNOULLI = {
     "all arms change": ([[4, 5, 9], [5, 4, 7], [6, 3, 5], [7, 2, 3], [8, 1, 1]], 113, 45),
 }
 MUSHROOM_AGENTS = {
-    "`LinearUCBAgent(alpha=5)`": functools.partial(bandits.LinearUCBAgent, alpha=5.0),
-    "`LinearThompsonSamplingAgent(alpha=5)`": functools.partial(bandits.LinearThompsonSamplingAgent, alpha=5.0),
+    "`LinearUCBAgent(alpha=12, tikhonov_weight=6)`": functools.partial(
+        bandits.LinearUCBAgent, alpha=12, tikhonov_weight=6
+    ),
+    "`LinearThompsonSamplingAgent(alpha=3, tikhonov_weight=2)`": functools.partial(
+        bandits.LinearThompsonSamplingAgent, alpha=3, tikhonov_weight=2
+    ),
     "`NeuralLinearAgent(alpha=5)`": functools.partial(bandits.NeuralLinearAgent, alpha=5.0),
     "`ChangePointLinearAgent()`": bandits.ChangePointLinearAgent,
 }
@@ -76,7 +80,7 @@ def main() -> None:
     path = parser.parse_args().mushroom
     publish("bandits.md", ["problem", "tfrl", "GLR-klUCB", "oracle"], [bernoulli_row(name) for name in BERNOULLI])
     if path:
-        rewards = functools.partial(totals, mushroom_world(path), steps=2000, runs=20, metric="reward_per_decision")
+        rewards = functools.partial(totals, mushroom_world(path), steps=2000, runs=40, metric="reward_per_decision")
         rows = [[name, mean_and_error(rewards(agent))] for name, agent in MUSHROOM_AGENTS.items()]
         publish("bandits.md", ["agent", "total reward"], rows)
 

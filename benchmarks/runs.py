@@ -1,9 +1,10 @@
 """What the benchmarks share: running the `tfrl` command, and putting a table in the docs."""
 
+import argparse
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -20,6 +21,16 @@ def output(*command: object, **options) -> str:
 
 def tfrl(*arguments: object) -> str:
     return output(sys.executable, "-m", "tfrl", *arguments)
+
+
+def chosen(description: str, kind: str, known: Collection[str]) -> Collection[str]:
+    """The names on the command line, or all that are known."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar=kind.upper(), help=f"default: {', '.join(known)}")
+    names = parser.parse_args().names
+    if unknown := set(names) - set(known):
+        parser.error(f"unknown {kind}: {', '.join(unknown)}")
+    return names or known
 
 
 def publish(page: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

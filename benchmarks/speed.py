@@ -3,7 +3,6 @@
 Run it on a quiet machine. The first run installs the peers, each in a virtual environment under ~/.cache/tfrl/peers.
 """
 
-import argparse
 import functools
 import json
 import os
@@ -17,7 +16,7 @@ from typing import NamedTuple
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.runs import CONFIGS, output, publish, tfrl
+from benchmarks.runs import CONFIGS, chosen, output, publish, tfrl
 
 REPEATS, SOLVED = 3, 475
 PACKAGES = {
@@ -117,12 +116,7 @@ def measure(workload: str) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {', '.join(WORKLOADS)}")
-    workloads = parser.parse_args().workloads or WORKLOADS
-    if unknown := set(workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads: {', '.join(unknown)}")
-    for workload in workloads:
+    for workload in chosen(__doc__, "workload", WORKLOADS):
         publish("speed.md", ["workload", "tfrl", "peers", "ratio"], [measure(workload)])
 
 

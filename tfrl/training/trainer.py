@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
@@ -176,7 +175,7 @@ class Trainer:
             self._record.mode = self._compiler.mode
 
     def _train(self, total: int) -> None:
-        rows, done, length = self._record.rows, self.steps, 1
+        rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
         columns = [*self.loop.figures(), *(["eval_return"] if self._eval_environment else [])]
         intervals = [self._log_interval, self._eval_interval or self._log_interval]
         with (
@@ -186,19 +185,16 @@ class Trainer:
         ):
             saved_at = clock = time.perf_counter()
             while done < total and not interrupted.is_set():
-                marks = [(done // interval + 1) * interval for interval in intervals]
-                if warming_up := done < self.loop.feed.warmup_steps:
-                    marks.append(self.loop.feed.warmup_steps)
-                before, done = done, self._advance(min(total, done + length, *marks))
+                next_row, next_evaluation = ((done // interval + 1) * interval for interval in intervals)
+                stop = min(total, done + length, next_row, next_evaluation, warmup if done < warmup else total)
+                before, done = done, self._advance(stop)
                 elapsed = time.perf_counter() - clock
                 speed = (done - before) / elapsed
                 # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
-                length = (
-                    1 if warming_up and done >= self.loop.feed.warmup_steps else max(1, int(speed * _CHUNK_SECONDS))
-                )
+                length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
                 row = self.loop.figures()
-                if done >= min(marks[:2]):
-                    self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= marks[1])
+                if done >= min(next_row, next_evaluation):
+                    self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= next_evaluation)
                 show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
                 clock = time.perf_counter()
@@ -211,13 +207,16 @@ class Trainer:
             last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
             for row in last:
                 log.write(row)
+        self._draw(rows + last)
+        if interrupted.is_set():
+            raise KeyboardInterrupt(f"Stopped and saved at step {done:,}. Run it again to go on.")
+
+    def _draw(self, rows: list[Row]) -> None:
         logs = {"true": self.loop.environment.changes, "detected": self.loop.agent.changes}
         changes = [{"kind": kind, **change} for kind, log in logs.items() if log for change in log.read()]
         if any(logs.values()):
             self.folder.write_changes(changes)
-        draw_curve(self.folder.curve, rows + last, changes)
-        if interrupted.is_set():
-            raise KeyboardInterrupt(f"Stopped and saved at step {done:,}. Run it again to go on.")
+        draw_curve(self.folder.curve, rows, changes)
 
     def _advance(self, stop: int) -> int:
         assert self._chunk is not None
@@ -249,7 +248,8 @@ class Trainer:
             score = score_export(self.folder.policy, self._eval_environment, self._final_episodes, self._seed)
         else:
             score = {name: value for name, value in self.loop.figures().items() if name in self.loop.metrics}
-        versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium")}
+        versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium", "numpy")}
+        versions |= {"tensorflow": tf.__version__, "python": platform.python_version()}
         return {
             "steps": self.steps,
             "updates": int(self.loop.agent.train_step_counter),
@@ -257,8 +257,7 @@ class Trainer:
             "mode": self._record.mode,
             "seed": self._seed,
             **score,
-            "versions": versions
-            | {"tensorflow": tf.__version__, "numpy": np.__version__, "python": platform.python_version()},
+            "versions": versions,
         }
 
     @contextlib.contextmanager

@@ -135,6 +135,7 @@ def rejax_small_replay(workload: str) -> float:
 
 def tf_agents(workload: str) -> float:
     """LinUCB decisions, with acting and learning in one graph loop, and its faster solver."""
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # It is faster without.
     import tensorflow as tf
     from tensorflow_probability import distributions as tfd
     from tf_agents.bandits.agents.lin_ucb_agent import LinearUCBAgent

@@ -44,7 +44,7 @@ def peak_growth(job: Callable[[], object]) -> float:
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident("VmRSS")
     job()
-    return resident("VmHWM") - before
+    return max(0.0, resident("VmHWM") - before)
 
 
 def megabytes(root: str, more_steps: int) -> dict[str, float]:

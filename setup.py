@@ -29,8 +29,10 @@ setup(
     ],
     extras_require={
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        "box2d": ["gymnasium[box2d]"],
         "dev": [
             "build",
+            "gymnasium[box2d]",
             "hypothesis",
             "import-linter",
             "mypy",

@@ -23,6 +23,11 @@ TASKS = {
     "qrdqn_cartpole": Task("CartPole-v1", 475, 500),
     "qrdqn_acrobot": Task("Acrobot-v1", -85, -69),
     "qrdqn_mountaincar": Task("MountainCar-v0", -115, -106),
+    "simple_q_cartpole": Task("CartPole-v1", 475, 500),
+    "simple_ac_cartpole": Task("CartPole-v1", 475, 500),
+    "ppo_cartpole": Task("CartPole-v1", 475, 500),
+    "ppo_pendulum": Task("Pendulum-v1", -200, -172),
+    "ppo_lunarlander": Task("LunarLander-v3", 230, 242),
 }
 
 

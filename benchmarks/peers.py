@@ -21,6 +21,8 @@ SIZES = {
 }
 # Each bandit workload's batch size, features and arms.
 BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
+# Each one's batch size and steps.
+RETURNS_SIZES = {"returns_short": (64, 100), "returns_long": (256, 10_000)}
 
 
 def steady_rate(work: Callable[[], object], steps: int) -> float:
@@ -30,6 +32,16 @@ def steady_rate(work: Callable[[], object], steps: int) -> float:
         work()
         done += steps
     return done / (time.perf_counter() - start)
+
+
+def baselines_ppo_rate(algorithm: type) -> float:
+    from stable_baselines3.common.env_util import make_vec_env
+
+    environments, options = make_vec_env("CartPole-v1", 4), {"net_arch": [64, 64]}
+    model = algorithm(
+        "MlpPolicy", environments, n_steps=128, batch_size=128, n_epochs=4, ent_coef=0.01, policy_kwargs=options
+    )
+    return steady_rate(lambda: model.learn(2048, reset_num_timesteps=False), 2048)
 
 
 def baselines_rate(algorithm: type, workload: str) -> float:
@@ -54,9 +66,11 @@ def baselines_rate(algorithm: type, workload: str) -> float:
 
 def sb3(workload: str) -> float:
     from sb3_contrib import QRDQN
-    from stable_baselines3 import DQN
+    from stable_baselines3 import DQN, PPO
     from stable_baselines3.common.evaluation import evaluate_policy
 
+    if workload.startswith("ppo"):
+        return baselines_ppo_rate(PPO)
     if workload != "first_result":
         return baselines_rate(QRDQN if SIZES[workload][2] else DQN, workload)
     model = QRDQN(  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
@@ -78,9 +92,9 @@ def sb3(workload: str) -> float:
 
 
 def sbx(workload: str) -> float:
-    from sbx import DQN
+    from sbx import DQN, PPO
 
-    return baselines_rate(DQN, workload)
+    return baselines_ppo_rate(PPO) if workload.startswith("ppo") else baselines_rate(DQN, workload)
 
 
 def d3rlpy(workload: str) -> float:
@@ -106,11 +120,22 @@ def d3rlpy(workload: str) -> float:
     return steady_rate(lambda: agent.update(log.sample_transition_batch(batch_size)), 1)
 
 
+def rejax_rate(agent: object, steps: int) -> float:
+    import jax
+
+    agent = agent.replace(total_timesteps=steps, eval_freq=steps, eval_callback=lambda *_: 0)
+    train = jax.jit(agent.train)
+    return steady_rate(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), steps)
+
+
 def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
     """Its DQN is always 64x64."""
-    import jax
-    from rejax import DQN
+    from rejax import DQN, PPO
 
+    if workload == "ppo":
+        sizes = {"num_envs": 4, "num_steps": 128, "num_epochs": 4, "num_minibatches": 4}
+        network = {"hidden_layer_sizes": (64, 64), "activation": "tanh"}
+        return rejax_rate(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), 102_400)
     agent = DQN.create(
         env="CartPole-v1",
         num_envs=1,
@@ -121,11 +146,8 @@ def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
         ddqn=False,
         learning_rate=LEARNING_RATE,
         target_update_freq=TARGET_PERIOD,
-        total_timesteps=steps,
-        eval_freq=steps,
     )
-    train = jax.jit(agent.replace(eval_callback=lambda *_: 0).train)
-    return steady_rate(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), steps)
+    return rejax_rate(agent, steps)
 
 
 def rejax_small_replay(workload: str) -> float:
@@ -164,6 +186,23 @@ def tf_agents(workload: str) -> float:
     return steady_rate(work, steps * batch_size)
 
 
+def pytorch(workload: str) -> float:
+    """A loop over time with one kernel a step, on contiguous rows. The usual loop over `[:, t]` takes twice as long."""
+    import torch
+
+    def returns(reward: torch.Tensor) -> torch.Tensor:
+        rewards, later = reward.T.contiguous(), torch.zeros(len(reward))
+        out = torch.empty_like(rewards)
+        for now, place in zip(rewards.unbind()[::-1], out.unbind()[::-1], strict=True):
+            later = torch.add(now, later, alpha=0.99, out=place)
+        return out.T
+
+    reward = torch.randn(RETURNS_SIZES[workload])
+    return steady_rate(lambda: returns(reward), 1)
+
+
 if __name__ == "__main__":
-    peers = {function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay, tf_agents)}
+    peers = {
+        function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay, tf_agents, pytorch)
+    }
     print(peers[sys.argv[1]](sys.argv[2]))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from benchmarks.calls import CALLS
 from benchmarks.runs import CONFIGS, chosen, output, publish, tfrl
 
 REPEATS, SOLVED = 3, 475
@@ -38,6 +39,7 @@ PEERS = {
     "SBX": Peer("sbx", "sbx"),
     "rejax": Peer("rejax", "rejax"),
     "rejax with a replay of 2,000": Peer("rejax_small_replay", "rejax"),
+    "PyTorch": Peer("pytorch", "torch"),
     "TF-Agents": Peer("tf_agents", "tf_agents"),
 }
 # Each workload's peers. The second list holds any that do less work, which are shown but set no ratio.
@@ -46,7 +48,10 @@ WORKLOADS = {
     "dqn_gymnasium": (["SB3", "SBX"], []),
     "qr_small": (["SB3", "d3rlpy"], []),
     "qr_wide": (["SB3", "d3rlpy"], []),
+    "ppo": (["rejax", "SB3", "SBX"], []),
+    "ppo_gymnasium": (["SB3", "SBX"], []),
     **dict.fromkeys(["linucb_small", "linucb_wide", "changepoint_small", "changepoint_wide"], (["TF-Agents"], [])),
+    **dict.fromkeys(CALLS, (["PyTorch"], [])),
     "first_result": (["SB3"], []),
 }
 
@@ -103,6 +108,8 @@ def peer_rate(name: str, workload: str) -> float:
 
 def measure(workload: str) -> list[str]:
     def ours() -> float:
+        if workload in CALLS:
+            return float(output(sys.executable, "-m", "benchmarks.calls", workload))
         return runs_a_second(first_result) if workload == "first_result" else steps_a_second(workload)
 
     def show(rate: float) -> str:

@@ -17,6 +17,10 @@ def test_the_q_learning_examples_balance_cartpole(example, tmp_path):
     assert float(python(ROOT / f"examples/{example}.py", cwd=tmp_path).split()[-1]) >= 475
 
 
+def test_the_reinforce_example_learns_its_sequences():
+    assert float(python(ROOT / "examples/reinforce_sequences.py").split()[-1]) > 0.95
+
+
 def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tmp_path):
     regrets = dict(
         line.rsplit(maxsplit=1) for line in python(ROOT / "examples/compare_bandits.py", cwd=tmp_path).splitlines()

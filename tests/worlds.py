@@ -13,8 +13,22 @@ from tfrl.environments import CartPole, CompiledEnvironment
 from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
+from tfrl.training.execution import Compiler
+from tfrl.training.feeds import default_feed
+from tfrl.training.loop import TrainingLoop
 
 TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
+_RANDOM = np.random.default_rng(0)
+# Windows of two steps: one that goes on, one truncated, one terminated, and a boundary step.
+EXPERIENCE = tfrl.Trajectory(
+    step_type=tf.constant([[0, 1], [1, 2], [1, 2], [2, 0]] * 2),
+    observation=tf.constant(_RANDOM.normal(size=(8, 2, 6)), tf.float32),
+    action=tf.constant(_RANDOM.integers(0, 3, (8, 2))),
+    policy_info=(),
+    next_step_type=tf.constant([[1, 1], [2, 0], [2, 0], [0, 1]] * 2),
+    reward=tf.constant(_RANDOM.normal(size=(8, 2)), tf.float32),
+    discount=tf.constant([[1.0, 1], [1, 1], [0, 1], [1, 1]] * 2),
+)
 
 
 class Adder(CompiledEnvironment):
@@ -112,6 +126,14 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
         "progress": False,
     }
     return tfrl.Trainer(env, agent, root_dir, **defaults | options)
+
+
+def trained(env, agent, steps, feed=None):
+    """The loop alone, with no run folder."""
+    loop = TrainingLoop(env, agent, feed or default_feed(agent)(env, agent), ())
+    loop.compile(Compiler())(tf.constant(steps, tf.int64))
+    loop.faults.raise_first()
+    return loop
 
 
 def bandit(kind, observation, arms, **options):

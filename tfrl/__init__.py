@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfrl.training.checkpoints import restore_state, save_state
     from tfrl.training.export import export_policy
-    from tfrl.training.feeds import ReplayFeed
+    from tfrl.training.feeds import ReplayFeed, RolloutFeed
+    from tfrl.training.threads import use_threads
     from tfrl.training.trainer import Trainer
     from tfrl.trajectories import PolicyStep, StepType, TimeStep, Trajectory
 
 __all__ = [
     "PolicyStep",
     "ReplayFeed",
+    "RolloutFeed",
     "StepType",
     "TimeStep",
     "Trainer",
@@ -20,14 +22,17 @@ __all__ = [
     "export_policy",
     "restore_state",
     "save_state",
+    "use_threads",
 ]
 
 _HOMES = {
     "ReplayFeed": "training.feeds",
+    "RolloutFeed": "training.feeds",
     "Trainer": "training.trainer",
     "export_policy": "training.export",
     "restore_state": "training.checkpoints",
     "save_state": "training.checkpoints",
+    "use_threads": "training.threads",
 }
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -72,11 +73,11 @@ def python_errors() -> Iterator[None]:
 
 def check(condition: tf.Tensor, message: str) -> tf.Tensor:
     """Reports `message` unless every element of `condition` is true, and returns whether they all are."""
-    holds = tf.reduce_all(condition)
+    holds, log = condition.all() if isinstance(condition, np.ndarray) else tf.reduce_all(condition), _recording.get()
     if tf.executing_eagerly():
         if not holds:
             raise Fault(message)
-    elif (log := _recording.get()) is not None:
+    elif log is not None:
         log.record(holds, message)
     else:
         tf.debugging.Assert(holds, [message])

@@ -20,10 +20,10 @@ def derive_seed(seed: int, name: str) -> int:
 
 
 @contextlib.contextmanager
-def seeded_layers(seed: int) -> Iterator[None]:
+def seeded_layers(seed: int, name: str = "weights") -> Iterator[None]:
     """Fixes the weights of Keras layers made inside. Keras seeds each initializer from Python's generator."""
     outer = random.getstate()
-    random.seed(derive_seed(seed, "weights"))
+    random.seed(derive_seed(seed, name))
     try:
         yield
     finally:
@@ -70,6 +70,10 @@ class RandomStream(Stateful):
     def integers(self, shape: Any, bound: Any) -> tf.Tensor:
         """int64 in [0, bound)."""
         return self._bits(shape, 63) % tf.cast(bound, tf.int64)
+
+    def shuffles(self, count: int, size: Any) -> tf.Tensor:
+        """int32 [count, size]: each row is 0 to size − 1 in a random order."""
+        return tf.argsort(tf.cast(self._bits([count, size], 31), tf.int32), stable=True)
 
     def seed(self) -> tf.Tensor:
         """A fresh seed for a `tf.random.stateless_*` op or a TensorFlow Probability sampler."""

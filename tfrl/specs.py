@@ -79,10 +79,12 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
             raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
         return tf.cast(tf.convert_to_tensor(value), leaf.dtype)
 
-    if isinstance(spec, Mapping) and (keys := sorted(values) if isinstance(values, Mapping) else None) != sorted(spec):
+    keys = sorted(values) if isinstance(values, Mapping) else None
+    if isinstance(spec, Mapping) and keys != sorted(spec):
         raise ValueError(f"{name} must be a dict with the keys {sorted(spec)}; got {keys or type(values).__name__}")
     tensors = keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
-    if len(sizes := {leaf.shape[0] for leaf in tf.nest.flatten(tensors) if leaf.shape.rank} - {None}) > 1:
+    sizes = {leaf.shape[0] for leaf in tf.nest.flatten(tensors) if leaf.shape.rank} - {None}
+    if len(sizes) > 1:
         raise ValueError(f"the parts of {name} must have the same number of rows; got {sorted(sizes)}")
     return tensors
 

@@ -90,3 +90,8 @@ def select(mask: tf.Tensor, chosen: Any, other: Any) -> Any:
     return tf.nest.map_structure(
         lambda x, y: tf.where(tf.reshape(mask, [-1] + [1] * (x.shape.rank - 1)), x, y), chosen, other
     )
+
+
+def merge_time(nest: Any) -> Any:
+    """From [B,T,...] to [B·T,...]."""
+    return tf.nest.map_structure(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), nest)

@@ -3,25 +3,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import TWO_ACTIONS, small_agent, snapshot
-from tfrl import Trajectory, specs
+from tests.worlds import EXPERIENCE, TWO_ACTIONS, small_agent, snapshot
+from tfrl import specs
 from tfrl.agents import DqnAgent
 from tfrl.environments import Acrobot, CartPole, Pendulum
 from tfrl.faults import Fault
 from tfrl.networks import DiscreteMeanQFunction, DiscreteQRQFunction, VectorEncoder
 from tfrl.training.execution import Compiler
-
-RANDOM = np.random.default_rng(0)
-# Windows of two steps: one that goes on, one truncated, one terminated, and a boundary step.
-EXPERIENCE = Trajectory(
-    step_type=tf.constant([[0, 1], [1, 2], [1, 2], [2, 0]] * 2),
-    observation=tf.constant(RANDOM.normal(size=(8, 2, 6)), tf.float32),
-    action=tf.constant(RANDOM.integers(0, 3, (8, 2))),
-    policy_info=(),
-    next_step_type=tf.constant([[1, 1], [2, 0], [2, 0], [0, 1]] * 2),
-    reward=tf.constant(RANDOM.normal(size=(8, 2)), tf.float32),
-    discount=tf.constant([[1.0, 1], [1, 1], [0, 1], [1, 1]] * 2),
-)
 
 
 def linear_agent(**options):
@@ -30,6 +18,7 @@ def linear_agent(**options):
     defaults = {"q_network": DiscreteMeanQFunction, "encoder": encoder, "optimizer": optimizer, "n_step_update": 1}
     agent = small_agent(Acrobot(), gamma=0.9, **defaults | options)
     agent.target_network.weights[0].assign(np.random.default_rng(1).normal(size=(6, 3)))
+    agent.train_step_counter.assign(1)  # Before update 0 the target is copied.
     return agent
 
 
@@ -51,7 +40,7 @@ def test_an_update_matches_one_worked_in_numpy(compiled, double_q, clipping):
     np.testing.assert_allclose(compiled(agent.train)(EXPERIENCE).loss, np.mean(losses), rtol=1e-5)
     np.testing.assert_allclose(agent.q_network.get_weights()[0], online - 0.1 * scale * to_w, atol=1e-6)
     np.testing.assert_allclose(agent.q_network.get_weights()[1], -0.1 * scale * to_b, atol=1e-6)
-    assert agent.train_step_counter == 1
+    assert agent.train_step_counter == 2
 
 
 def test_an_update_on_a_given_batch_is_the_same_in_every_mode():

@@ -25,10 +25,10 @@ class Agent(Stateful, abc.ABC):
     Attributes:
         policy: What is evaluated and exported.
         collect_policy: What gathers experience.
-        train_sequence_length: T, in the [B,T] experience that `train` takes.
+        train_sequence_length: T, in the [B,T] experience that `train` takes. An on-policy agent takes others too.
         train_step_counter: Updates made so far.
         diagnostics: The keys of `LossInfo.extra`.
-        on_policy: Whether it learns from each step once, as it is taken, and not from a replay.
+        on_policy: Whether it learns from the latest steps only, and not from a replay.
         changes: The changes in the world that it has detected, if it looks for any.
     """
 

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
+from tfrl.agents.descent import Descent, weighted_mean
 from tfrl.data import to_n_step_transition
-from tfrl.faults import check_counts, check_finite, check_fractions, check_sizes
+from tfrl.faults import check_counts, check_fractions
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
@@ -54,18 +55,16 @@ class DqnAgent(Agent):
     ) -> None:
         check_counts(1, n_step_update=n_step_update)
         check_fractions(gamma=gamma)
-        if gradient_clipping is not None:
-            check_sizes(gradient_clipping=gradient_clipping)
-        self.gamma, self.double_q, self.gradient_clipping = gamma, double_q, gradient_clipping
+        self.gamma, self.double_q = gamma, double_q
 
         with seeded_layers(seed):
             self.q_network = _built_head(q_network, encoder, time_step_spec, action_spec)
         self.target_network = TargetNetwork(self.q_network, target_update_tau, target_update_period)
         self._q = self.q_network.forwarder_class(self.q_network)
         self._target_q = self.q_network.forwarder_class(self.target_network)
-
-        self.optimizer = keras.optimizers.Adam(1e-3) if optimizer is None else keras.optimizers.get(optimizer)
-        self.optimizer.build(self.q_network.trainable_variables)
+        weights = self.q_network.trainable_variables
+        self.descent = Descent(optimizer or keras.optimizers.Adam(1e-3), weights, gradient_clipping)
+        self.optimizer = self.descent.optimizer
 
         if epsilon_greedy is None:
             epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
@@ -90,24 +89,12 @@ class DqnAgent(Agent):
             reduction="none",
             training=training,
         )
-        loss = tf.reduce_sum(batch.weight * errors[:, 0]) / tf.maximum(tf.reduce_sum(batch.weight), 1.0)
-        return LossInfo(loss + sum(self.q_network.losses), {})
-
-    def compute_gradients(self, experience: Trajectory) -> tuple[list[tf.Tensor], LossInfo]:
-        with tf.GradientTape() as tape:
-            info = self.loss(experience, training=True)
-        check_finite(info.loss, "loss")
-        return tape.gradient(info.loss, self.q_network.trainable_variables), info
-
-    def apply_gradients(self, gradients: list[tf.Tensor]) -> None:
-        if self.gradient_clipping is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self.gradient_clipping)
-        self.optimizer.apply(gradients, self.q_network.trainable_variables)
-        self.target_network.update(self.train_step_counter.assign_add(1))
+        return LossInfo(weighted_mean(errors[:, 0], batch.weight) + sum(self.q_network.losses), {})
 
     def train(self, experience: Trajectory) -> LossInfo:
-        gradients, info = self.compute_gradients(experience)
-        self.apply_gradients(gradients)
+        self.target_network.update(self.train_step_counter)
+        info = self.descent.step(lambda: self.loss(experience, training=True))
+        self.train_step_counter.assign_add(1)
         return info
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrl.trajectories import Trajectory, select
+from tfrl.trajectories import Trajectory, merge_time, select
 
 
 class Transition(NamedTuple):
@@ -42,3 +42,12 @@ def to_n_step_transition(window: Trajectory, gamma: float) -> Transition:
         next_observation = select(going, steps[t + 1].observation, next_observation)
     weight = tf.cast(usable[0], tf.float32)
     return Transition(first.observation, first.action, reward, discount, next_observation, weight)
+
+
+def to_transitions(sequences: Trajectory, gamma: float) -> Transition:
+    """Every one-step transition in sequences [B,T], as [B·(T−1)]. Of the last step only the observation is used."""
+    shape = sequences.step_type.shape
+    if shape.rank != 2 or shape[1] in (0, 1):
+        raise ValueError(f"experience must be [B,T] with T at least 2; got step types of shape {shape}")
+    pairs = tf.nest.map_structure(lambda x: tf.stack([merge_time(x[:, :-1]), merge_time(x[:, 1:])], 1), sequences)
+    return to_n_step_transition(pairs, gamma)

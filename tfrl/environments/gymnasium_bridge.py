@@ -1,6 +1,8 @@
 """Any Gymnasium environment behind tfrl's protocol."""
 
+import ctypes
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -90,12 +92,19 @@ def _require_distinct(envs: list[Any]) -> None:
         raise ValueError("the factory returned the same environment twice: it must make a new one on every call")
 
 
+@functools.cache
+def _keep_thread_state(thread: int) -> None:
+    """Python makes a state for one of TensorFlow's threads on every call, and frees it, unless a claim is left open."""
+    ctypes.pythonapi.PyGILState_Ensure()
+
+
 def _call_python(
     function: Callable[[Sequence[np.ndarray]], list[Any]], arguments: list[tf.Tensor], results: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
     types, shapes = [spec.dtype.as_numpy_dtype for spec in results], [tuple(spec.shape) for spec in results]
 
     def call(*arrays: np.ndarray) -> list[np.ndarray]:
+        _keep_thread_state(threading.get_ident())
         try:
             # Both ways are copies: the arrays may be a tensor's own memory, and environments reuse theirs.
             values = function([array.copy() for array in arrays])

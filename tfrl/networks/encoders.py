@@ -86,9 +86,9 @@ class VectorEncoder(keras.Layer):
         return [layer for layer in (self.preprocessing, *self.front) if layer is not None]
 
     def _flatten(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        is_image = x.dtype == tf.uint8 and x.shape.rank > 2
+        pixels = x.dtype == tf.uint8 and x.shape.rank > 2
         x = tf.cast(x, self.compute_dtype)
-        return _rows(_chain(self._front(), x / 255 if is_image else x, training))
+        return _rows(_chain(self._front(), x / 255 if pixels else x, training))
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -131,10 +131,14 @@ class PixelEncoderWithAction(PixelEncoder, VectorEncoderWithAction):
     """Called with `(x, action)`. The action joins the convolutions' output."""
 
 
-def default_encoder(observation_spec: Any) -> keras.Layer:
-    """`PixelEncoder` for an image large enough for its filters, and `VectorEncoder` for anything else."""
+def is_image(observation_spec: Any) -> bool:
+    """Whether it is an image large enough for the default filters."""
     shape = getattr(observation_spec, "shape", ())
-    return PixelEncoder() if len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE else VectorEncoder()
+    return len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE
+
+
+def default_encoder(observation_spec: Any) -> keras.Layer:
+    return PixelEncoder() if is_image(observation_spec) else VectorEncoder()
 
 
 def _chain(layers: Sequence[keras.Layer], x: Any, training: bool) -> Any:

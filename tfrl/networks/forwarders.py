@@ -104,6 +104,13 @@ class DiscreteMeanQFunctionForwarder(QFunctionForwarder):
         return clipped * (error - 0.5 * clipped)
 
 
+class DiscreteSquaredErrorForwarder(DiscreteMeanQFunctionForwarder):
+    """The squared error against the targets' mean."""
+
+    def _loss(self, atoms: tf.Tensor, returns: tf.Tensor) -> tf.Tensor:
+        return tf.square(tf.reduce_mean(returns, axis=1) - atoms[:, 0])
+
+
 class ContinuousMeanQFunctionForwarder(QFunctionForwarder):
     """The squared error against the targets' mean."""
 

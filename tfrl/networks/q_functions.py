@@ -120,3 +120,23 @@ class ContinuousMeanQFunction(QFunction):
 
     def call(self, x: Any, action: tf.Tensor, training: bool = False) -> QFunctionOutput:
         return QFunctionOutput(self._values(x, action, training=training))
+
+
+class ModelQFunction(QFunction):
+    """A whole Keras model that gives Q-values [B,A], with no layer added. Its loss is the squared error."""
+
+    forwarder_class = forwarders.DiscreteSquaredErrorForwarder
+
+    def __init__(self, encoder: keras.Layer, action_size: int, **kwargs: Any) -> None:
+        super().__init__(encoder, {"action_size": action_size}, **kwargs)
+        self.action_size = action_size
+
+    def build(self, x_shape: Any) -> None:
+        pass
+
+    def call(self, x: Any, training: bool = False) -> QFunctionOutput:
+        values = self.encoder(x, training=training)
+        shape = getattr(values, "shape", None)
+        if shape is None or shape[1:] != [self.action_size]:
+            raise ValueError(f"model must give Q-values [B,{self.action_size}]; got {shape or type(values).__name__}")
+        return QFunctionOutput(values)

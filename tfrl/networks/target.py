@@ -26,13 +26,15 @@ class TargetNetwork(Stateful):
             return self._network(*args, **kwargs)
 
     def update(self, updates: tf.Tensor) -> None:
-        """Follows the layer, if `updates` is a multiple of the period."""
-        if self._period == 1:
-            self._follow()
-        else:
-            tf.cond(updates % self._period == 0, self._follow, lambda: None)
+        """Call it before each update, with the number made so far. Before the first it is a whole copy."""
 
-    def _follow(self) -> None:
-        for copy, weight in zip(self.weights, self._network.weights, strict=True):
-            soft = self._tau < 1 and copy.dtype.is_floating
-            copy.assign(copy + self._tau * (weight.value - copy) if soft else weight.value)
+        def follow() -> None:
+            for copy, weight in zip(self.weights, self._network.weights, strict=True):
+                soft = self._tau < 1 and copy.dtype.is_floating
+                moved = copy + self._tau * (weight.value - copy) if soft else None
+                copy.assign(tf.where(updates == 0, weight.value, moved) if soft else weight.value)
+
+        if self._period == 1:
+            follow()
+        else:
+            tf.cond(updates % self._period == 0, follow, lambda: None)

@@ -1,5 +1,6 @@
-"""Pure batched maths. Axes: B batch, N predicted quantiles, M target quantiles."""
+"""Pure batched maths."""
 
 from tfrl.ops.quantiles import quantile_huber_loss, quantile_midpoints
+from tfrl.ops.returns import discount_reward, generalized_advantage_estimation
 
-__all__ = ["quantile_huber_loss", "quantile_midpoints"]
+__all__ = ["discount_reward", "generalized_advantage_estimation", "quantile_huber_loss", "quantile_midpoints"]

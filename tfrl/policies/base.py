@@ -4,15 +4,13 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import FaultLog
+from tfrl.ops.sizes import rounded_up
 from tfrl.state import Stateful
 from tfrl.trajectories import PolicyStep, TimeStep, restart
-
-_SIZES = np.unique(np.outer(2 ** np.arange(29), np.arange(8))).astype(np.int32)
 
 
 class Policy(Stateful, abc.ABC):
@@ -63,7 +61,6 @@ def in_few_sizes(function: Callable[[Any], Any], rows: Any) -> Any:
     if first.shape[0] is not None:
         return function(rows)
     size = tf.shape(first)[0]
-    padded = tf.reduce_min(tf.where(size <= _SIZES, _SIZES, tf.int32.max))
-    index = tf.minimum(tf.range(padded), size - 1)
+    index = tf.minimum(tf.range(rounded_up(size)), size - 1)
     results = function(tf.nest.map_structure(lambda x: tf.gather(x, index), rows))
     return tf.nest.map_structure(lambda x: x[:size], results)

@@ -12,7 +12,7 @@ from typing import Any
 import gin
 import keras
 
-from tfrl import agents, environments, metrics, networks
+from tfrl import agents, environments, metrics, networks, optimizers
 from tfrl.training import feeds, shipped
 from tfrl.training.trainer import Trainer
 
@@ -127,6 +127,7 @@ for _module, _base in (
     (feeds, feeds.Feed),
     (metrics, metrics.Metric),
     (networks, keras.Layer),
+    (optimizers, keras.optimizers.Optimizer),
     (keras.optimizers, keras.optimizers.Optimizer),
     (keras.optimizers.schedules, keras.optimizers.schedules.LearningRateSchedule),
 ):

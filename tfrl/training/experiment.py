@@ -7,7 +7,6 @@ from typing import Any
 
 import gin
 import keras
-import tensorflow as tf
 
 from tfrl.agents import Agent
 from tfrl.environments import Environment, GymnasiumEnvironment
@@ -17,6 +16,7 @@ from tfrl.training.bindings import refuse_changes, refuse_idle
 from tfrl.training.export import score_export
 from tfrl.training.feeds import default_feed
 from tfrl.training.run_folder import RunFolder
+from tfrl.training.threads import use_threads
 from tfrl.training.trainer import Trainer
 
 
@@ -79,9 +79,7 @@ def train(
 ) -> dict[str, Any]:
     """Starts or resumes a run, and returns its summary. `flags` are those of `configure`."""
     run = configure(files, bindings, **flags)
-    if run.threads:
-        tf.config.threading.set_intra_op_parallelism_threads(run.threads)
-        tf.config.threading.set_inter_op_parallelism_threads(run.threads)
+    use_threads(run.threads)
     trainer = run.build(root_dir)
     text = gin.operative_config_str()
     # A later file, an environment or a class may displace a file's bindings on purpose. Nothing else does.

@@ -2,8 +2,10 @@
 
 import abc
 
+import keras
 import tensorflow as tf
 
+from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.data import ReplayBuffer
 from tfrl.environments import Environment
@@ -20,7 +22,7 @@ class Feed(Stateful, abc.ABC):
 
     @abc.abstractmethod
     def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
-        """The updates that a run has made by the time that it has taken `steps`."""
+        """The calls of `train` that a run has made by the time that it has taken `steps`."""
 
     @abc.abstractmethod
     def next_batch(self) -> Trajectory: ...
@@ -89,5 +91,38 @@ class LatestStepFeed(Feed):
         return self._latest.read()
 
 
-def default_feed(agent: Agent) -> type[ReplayFeed | LatestStepFeed]:
-    return LatestStepFeed if agent.on_policy else ReplayFeed
+class RolloutFeed(Feed):
+    """One call of `train` on each stretch of steps, as soon as it is complete. It draws nothing with `seed`.
+
+    Args:
+        environment: Where experience comes from.
+        agent: What learns from it.
+        length: The steps of each member of the environment's batch, boundary steps too. The agent has a default.
+    """
+
+    def __init__(self, environment: Environment, agent: Agent, *, length: int | None = None, seed: int = 0) -> None:
+        self._length = agent.train_sequence_length - 1 if length is None else length
+        check_counts(1, length=self._length)
+        self._environment = environment
+        self._rows = Slots(specs.batched(agent.collect_data_spec, environment.batch_size), self._length)
+        self._added = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    def add_batch(self, trajectory: Trajectory) -> None:
+        self._rows.write(tf.nest.map_structure(lambda x: x[None], trajectory), self._added[None] % self._length)
+        self._added.assign_add(1)
+
+    def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
+        return self._added // self._length
+
+    def next_batch(self) -> Trajectory:
+        """[B, length + 1]. The last row is where the environment stands now, to bootstrap from."""
+        rows, now = self._rows.read(), self._environment.current_time_step()
+        last = tf.nest.map_structure(lambda x: tf.zeros_like(x[0]), rows)
+        last = last._replace(step_type=now.step_type, observation=now.observation)
+        return tf.nest.map_structure(lambda x, end: keras.ops.swapaxes(tf.concat([x, end[None]], 0), 0, 1), rows, last)
+
+
+def default_feed(agent: Agent) -> type[ReplayFeed | LatestStepFeed | RolloutFeed]:
+    if not agent.on_policy:
+        return ReplayFeed
+    return LatestStepFeed if agent.train_sequence_length == 1 else RolloutFeed

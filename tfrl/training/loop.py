@@ -41,16 +41,34 @@ class TrainingLoop(Stateful):
         chosen = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
         count = tf.TensorSpec([], tf.int64)
 
-        def respond(chosen: PolicyStep, outcome: TimeStep, stop: tf.Tensor) -> tuple[tf.Tensor, PolicyStep]:
-            """All that happens between two steps of the world. For a Python one, that is one XLA call a step."""
-            tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [observe(chosen, outcome)])
-            going = (self.steps.result() < stop) & self.faults.clean()
-            return going, tf.cond(going, act, lambda: chosen)
+        def going(stop: tf.Tensor) -> tf.Tensor:
+            return (self.steps.result() < stop) & self.faults.clean()
+
+        def respond(chosen: PolicyStep, outcome: TimeStep, stop: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, PolicyStep]:
+            """What happens between two steps of the world: for a Python one, a single XLA call.
+
+            It stops short of acting if updates are due. A call pays for each variable that it could touch.
+            """
+            due = observe(chosen, outcome)
+            more = (due == 0) & going(stop)
+            return more, due, tf.cond(more, act, lambda: chosen)
+
+        def learn(due: tf.Tensor, chosen: PolicyStep, stop: tf.Tensor) -> tuple[tf.Tensor, PolicyStep]:
+            tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [due])
+            return (more := going(stop)), tf.cond(more, act, lambda: chosen)
 
         def chunk(stop: tf.Tensor) -> None:
+            def collect(chosen: PolicyStep) -> tuple[tf.Tensor, PolicyStep]:
+                return tf.while_loop(
+                    lambda more, *_: more,
+                    lambda _, __, chosen: compiled_respond(chosen, simulate(chosen.action), stop),
+                    (True, tf.zeros([], tf.int64), chosen),
+                    parallel_iterations=1,
+                )[1:]
+
             tf.while_loop(
-                lambda going, _: going,
-                lambda _, chosen: compiled_respond(chosen, simulate(chosen.action), stop),
+                lambda more, _: more,
+                lambda _, chosen: compiled_learn(*collect(chosen), stop),
                 (True, act()),
                 parallel_iterations=1,
             )
@@ -60,7 +78,8 @@ class TrainingLoop(Stateful):
             simulate = compiler.step(self.environment.simulate, chosen.action)
             observe = compiler.step(self._observe, chosen, outcome)
             update = compiler.step(self._update)
-            compiled_respond = compiler.loop(respond, chosen, outcome, count)
+            compiled_respond = compiler.step(respond, chosen, outcome, count)
+            compiled_learn = compiler.loop(learn, count, chosen, count)
             return compiler.loop(chunk, count)
 
     def figures(self) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class ChangePointKLUCBAgent(BanditAgent[IndexPolicy]):
             tf.Variable(tf.zeros([3, arms, width], tf.float64), trainable=False) for width in (1, 1, len(_SPACING))
         )
         self._updates = tf.Variable(tf.zeros([arms, 1], tf.int64), trainable=False)
-        self.changes = self._changes = ChangeLog()
+        self.changes: ChangeLog = ChangeLog()
 
     def _check(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         return check((reward >= 0) & (reward <= 1), "a reward is outside 0 to 1")
@@ -88,7 +88,7 @@ class ChangePointKLUCBAgent(BanditAgent[IndexPolicy]):
             best = tf.one_hot(tf.argmax(ratio, axis=1), len(_SPACING), dtype=tf.float64)
             split = tf.reduce_sum(best * self._marks, axis=2, keepdims=True)
             self._start.assign(tf.where(changed[:, None], split, self._start))
-            self._changes.record(tf.reduce_max(tf.where(changed, split[2, :, 0], 0)), totals[2, 0, 0], changed)
+            self.changes.record(tf.reduce_max(tf.where(changed, split[2, :, 0], 0)), totals[2, 0, 0], changed)
 
         tf.cond(tf.reduce_any(changed), restart, lambda: None)
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tfrl.agents.bandits.base import FeatureAgent
 from tfrl.agents.bandits.empirical_prior import EmpiricalPrior
-from tfrl.agents.bandits.forgetting import AdaptiveForgetting
+from tfrl.agents.bandits.forgetting import AdaptiveForgetting, faded
 from tfrl.changes import ChangeLog
 from tfrl.ops import ridge
 from tfrl.policies.linear import LinearUCBPolicy
@@ -55,7 +55,7 @@ class ChangePointLinearAgent(FeatureAgent):
         self._past, self._window = (Slots(ridge.sums_spec(features), models) for _ in range(2))
         self.prior, self.forgetting = EmpiricalPrior(features), AdaptiveForgetting(models, features)
         self._idle = tf.Variable(tf.zeros([models], tf.float64), trainable=False)  # Rows since each was last played.
-        self.changes = self._changes = ChangeLog()
+        self.changes: ChangeLog = ChangeLog()
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         tf.cond(self.prior.rows == 0, lambda: self._centre(self._rows(observation, arm)[0]), lambda: None)
@@ -67,7 +67,7 @@ class ChangePointLinearAgent(FeatureAgent):
         self._idle.assign(tf.where(played, tf.zeros_like(self._idle), self._idle + count))
         keep = self.forgetting.keep(count, _weight(self._past.read()))
         self.prior.observe(x, reward, keep)
-        past = ridge.decayed(self._past.read(), keep)
+        past = faded(self._past.read(), keep, believed, self.prior.scales())
         window = ridge.add_rows(ridge.decayed(self._window.read(), keep), x, reward, model)
         both = ridge.Sums(*map(tf.add, past, window))
         log_factor, chance, noise, past_evidence = self._infer(past, window, both, count)
@@ -84,7 +84,7 @@ class ChangePointLinearAgent(FeatureAgent):
             self.prior.bank(tf.reduce_sum(tf.where(changed[:, None, None], past_evidence, 0), axis=0))
             self.forgetting.restart(changed, self.policy.belief.weights)
             arms = None if self.policy.contexts.per_arm else changed
-            self._changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, arms)
+            self.changes.record(self.prior.rows - tf.round(window_rows), self.prior.rows, arms)
 
         tf.cond(tf.reduce_any(changed), note_change, lambda: None)
         self._past.write(select(changed, window, select(closed, both, past)))
@@ -114,13 +114,16 @@ class ChangePointLinearAgent(FeatureAgent):
         of_past, of_window, of_both = (ridge.log_evidence(*part, precision, mean, noise) for part in parts)
         log_factor, touched = _any_change((of_past + of_window - of_both) / self.prior.tail_weight())
 
-        hazard = count * (tf.cast(self._changes.count, tf.float64) + 1) / (self.prior.rows + 1000)
+        hazard = count * (tf.cast(self.changes.count, tf.float64) + 1) / (self.prior.rows + 1000)
         chance = touched * tf.sigmoid(log_factor + tf.math.log(hazard))
         weights = both_fit.weights + chance[:, None] * (window_fit.weights - both_fit.weights)
         root = select(chance > 0.5, window_fit.root, both_fit.root)
         # As in UCB, doubt grows about an arm left unplayed, so that one early disaster cannot bury it for good.
         doubt = tf.maximum(2 * tf.math.log1p(self._idle / (4 * self._idle.shape[0])), 1)
-        self.policy.believe(ridge.Fit(weights, tf.sqrt(doubt * noise * self.prior.noise_share())[:, None, None] * root))
+        spread = (
+            tf.sqrt(doubt * noise) * self.prior.noise_share()
+        )  # What will soon be forgotten is worth less to learn.
+        self.policy.believe(ridge.Fit(weights, spread[:, None, None] * root))
         return log_factor, chance, noise, past_evidence
 
 

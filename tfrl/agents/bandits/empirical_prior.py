@@ -44,8 +44,12 @@ class EmpiricalPrior(Stateful):
     def precision_and_mean(self) -> tuple[tf.Tensor, tf.Tensor]:
         """Two [D], for `ridge.solve`."""
         is_intercept = self._is_intercept()
-        precision = self._scales() * tf.where(is_intercept, self._ridges[1], self._ridges[0])
+        precision = self.scales() * tf.where(is_intercept, self._ridges[1], self._ridges[0])
         return precision, tf.where(is_intercept, self._intercept, 0)
+
+    def scales(self) -> tf.Tensor:
+        """[D]: each feature's mean square, or 1 while that is 0."""
+        return tf.where(self._squares > 0, self._squares / self.rows, 1)
 
     def noise_share(self) -> tf.Tensor:
         """1 with no forgetting. Discounted rows average out more noise than their weight says, and it falls to ½."""
@@ -64,7 +68,7 @@ class EmpiricalPrior(Stateful):
         residual = ridge.misfit(sums, fit, precision, mean) - tf.reduce_sum(precision * squares, axis=1)
         noisy = self.noise_share()
         spare = sums.gram[:, -1, -1] - tf.reduce_sum(determined * (noisy * (2 - determined) + determined - 1), axis=1)
-        parts = [(residual, squares * self._scales()), (spare, determined * (determined + noisy * (1 - determined)))]
+        parts = [(residual, squares * self.scales()), (spare, determined * (determined + noisy * (1 - determined)))]
         return tf.stack(
             [tf.stack([tf.maximum(a, 0), tf.reduce_sum(b[:, :-1], axis=1), b[:, -1]], axis=1) for a, b in parts], axis=1
         )
@@ -89,9 +93,6 @@ class EmpiricalPrior(Stateful):
 
     def _is_intercept(self) -> tf.Tensor:
         return tf.range(self._squares.shape[0]) == self._squares.shape[0] - 1
-
-    def _scales(self) -> tf.Tensor:
-        return tf.where(self._squares > 0, self._squares / self.rows, 1)
 
     def _moments(self) -> tuple[tf.Tensor, tf.Tensor]:
         """The rewards' second and fourth central moments."""

@@ -8,7 +8,7 @@ from tfrl.state import Stateful
 # The standard scores at which forgetting begins, speeds up and slows down. Beginning by mistake costs the most.
 _BEGIN, _FASTER, _SLOWER = 3.5, 2.3, -2.0
 _YOUNG = 150  # Rows. With fewer, a lucky run of skewed rewards can pass for drift.
-_STEP = 1.4
+_STEP = 1.2
 _KEPT_AT_A_JUMP = 0.25  # Of the rate. A jump is a better explanation of the latest errors than drift is.
 
 
@@ -61,3 +61,25 @@ class AdaptiveForgetting(Stateful):
         """A jump is no drift, so the models that `jumped` have no direction yet."""
         self.rate.assign(_KEPT_AT_A_JUMP * self.rate)
         self._trailing.assign(tf.where(jumped[:, None], weights, self._trailing))
+
+
+def faded(sums: ridge.Sums, keep: tf.Tensor, weights: tf.Tensor, scales: tf.Tensor) -> ridge.Sums:
+    """The sums once `weights` [M,D] have taken a random step. `scales` [D] are the features' mean squares.
+
+    This is a Kalman filter's prediction to first order, G − GQG. A typical model keeps the share `keep` of what it
+    knows. Arms and directions that have had few rows keep more, where a plain discount would starve them.
+    """
+
+    def explained(gram: tf.Tensor, moment: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(weights * (2 * moment - tf.linalg.matvec(gram, weights)), axis=1)
+
+    def fade() -> ridge.Sums:
+        rows, pull = sums.gram[:, -1, -1], sums.gram / scales
+        step = (1 - keep) * tf.math.divide_no_nan(tf.reduce_sum(rows), tf.reduce_sum(rows * rows))
+        largest = tf.reduce_max(tf.reduce_sum(tf.abs(pull), axis=2), axis=1)  # No eigenvalue is above it.
+        lost = pull * (step / tf.maximum(step * largest, 1))[:, None, None]
+        gram, moment = sums.gram - lost @ sums.gram, sums.moment - tf.linalg.matvec(lost, sums.moment)
+        residual = tf.math.divide_no_nan(gram[:, -1, -1], rows) * (sums.energy - explained(sums.gram, sums.moment))
+        return ridge.Sums(gram, moment, residual + explained(gram, moment))
+
+    return tf.cond(keep < 1, fade, lambda: sums)

@@ -81,7 +81,8 @@ class NonStationaryStochasticEnvironment(Environment):
 
     def simulate(self, action: tf.Tensor) -> TimeStep:
         rewards = tf.convert_to_tensor(self.dynamics.reward(self.current_time_step().observation, self._time.value()))
-        if rewards.shape != (expected := (self.batch_size, self._n_arms)):
+        expected = self.batch_size, self._n_arms
+        if rewards.shape != expected:
             raise ValueError(f"the dynamics' reward must have shape [B,A] = {expected}; got {rewards.shape}")
         self._time.assign_add(self.batch_size)
         batch = [self.batch_size]

@@ -18,14 +18,14 @@ class _BernoulliDynamics(EnvironmentDynamics):
         self.action_spec = arms_spec(means.shape[1])
         self._means, self._ends = tf.constant(means), np.cumsum(durations)
         self._piece = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.changes = self._changes = ChangeLog()
+        self.changes: ChangeLog = ChangeLog()
 
     def observation(self, t: tf.Tensor) -> tf.Tensor:
         return tf.ones([self.batch_size, 1])
 
     def reward(self, observation: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
         piece = count(t % self._ends[-1] >= self._ends)
-        tf.cond(piece != self._piece, lambda: self._changes.record(t, t), lambda: None)
+        tf.cond(piece != self._piece, lambda: self.changes.record(t, t), lambda: None)
         self._piece.assign(piece)
         means = self.expected_reward(observation)
         return tf.cast(self.random.uniform(means.shape) < means, tf.float32)

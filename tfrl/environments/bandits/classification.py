@@ -20,7 +20,7 @@ class _ClassificationDynamics(EnvironmentDynamics):
         self.batch_size, self.observation_spec = batch_size, tf.TensorSpec(features.shape[1:], features.dtype)
         self.action_spec = arms_spec(self._means.shape[1])
         self._shown, self._paid = (tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False) for _ in range(2))
-        self.changes = self._changes = ChangeLog()
+        self.changes: ChangeLog = ChangeLog()
 
     def observation(self, t: tf.Tensor) -> tf.Tensor:
         rows = self.random.integers([self.batch_size], self._labels.shape[0])
@@ -32,7 +32,7 @@ class _ClassificationDynamics(EnvironmentDynamics):
         if self._shift_interval is not None:
             shift = t // self._shift_interval
             shifted = (t > 0) & (shift > (t - self.batch_size) // self._shift_interval)
-            tf.cond(shifted, lambda: self._changes.record(t, t), lambda: None)
+            tf.cond(shifted, lambda: self.changes.record(t, t), lambda: None)
         self._paid.assign((self._shown + shift) % self._means.shape[0])
         if tf.is_tensor(self._table):
             return self.expected_reward(observation)

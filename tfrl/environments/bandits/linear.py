@@ -77,7 +77,7 @@ class PiecewiseStationaryDynamics(_LinearDynamics):
         super().__init__(observation_distribution, *linear, seed)
         self._intervals = interval_distribution
         self.interval_end = tf.Variable(self._interval(), trainable=False)
-        self.changes = self._changes = ChangeLog()
+        self.changes: ChangeLog = ChangeLog()
 
     def _move_to(self, t: tf.Tensor) -> None:
         def begin_piece() -> None:
@@ -87,7 +87,7 @@ class PiecewiseStationaryDynamics(_LinearDynamics):
             self.interval_end.assign(end)
             self.weights.assign(draw(self._new_weights, self.random))
             self.offsets.assign(draw(self._new_offsets, self.random))
-            self._changes.record(t, t)
+            self.changes.record(t, t)
 
         tf.cond(t >= self.interval_end, begin_piece, lambda: None)
 

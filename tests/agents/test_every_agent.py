@@ -1,0 +1,56 @@
+"""Each control agent, through training, stopping, resuming and export."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.worlds import snapshot
+from tfrl.agents import PPOAgent, SimpleAC, SimpleQ
+from tfrl.environments import CartPole, Pendulum
+from tfrl.networks import VectorEncoder
+from tfrl.trajectories import restart
+
+REPLAY, ROLLOUT = (
+    (tfrl.ReplayFeed, {"capacity": 200, "batch_size": 8, "warmup_steps": 40}),
+    (tfrl.RolloutFeed, {"length": 11}),
+)
+
+
+def with_dropout():
+    return keras.Sequential([keras.layers.Dense(8), keras.layers.BatchNormalization(), keras.layers.Dropout(0.3)])
+
+
+CASES = {
+    "simple_q": (CartPole, SimpleQ, lambda: {"encoder": VectorEncoder((8,)), "exploration_end_batches": 200}, REPLAY),
+    "simple_ac": (CartPole, SimpleAC, dict, ROLLOUT),
+    "ppo": (CartPole, PPOAgent, lambda: {"encoder": with_dropout()}, ROLLOUT),
+    "ppo, continuous": (Pendulum, PPOAgent, lambda: {"hidden_units": (8,)}, ROLLOUT),
+}
+
+
+def trainer(case, root):
+    world, kind, options, (feed, feed_options) = CASES[case]
+    keras.utils.set_random_seed(0)
+    env = world(batch_size=3, time_limit=25)
+    agent = kind(env.time_step_spec(), env.action_spec(), **options())
+    quiet = {"log_interval": 50, "eval_interval": None, "eval_episodes": 2, "final_episodes": 2, "progress": False}
+    return tfrl.Trainer(env, agent, root, feed=feed(env, agent, **feed_options), **quiet)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_resumes_exactly_and_its_export_acts_as_its_policy(case, tmp_path):
+    whole, halves = tmp_path / "whole", tmp_path / "halves"
+    unbroken, first, second = trainer(case, whole), trainer(case, halves), trainer(case, halves)
+    assert unbroken.run(300)["mode"] == "xla"
+    assert 0 < first.run(130)["updates"] < second.run(300)["updates"]
+    np.testing.assert_equal(snapshot(second), snapshot(unbroken))
+    assert (whole / "metrics.csv").read_text() == (halves / "metrics.csv").read_text()
+
+    policy = unbroken.loop.agent.policy
+    spec = policy.time_step_spec.observation
+    observation = tf.cast(np.random.default_rng(0).normal(0, 3, (37, *spec.shape)), spec.dtype)
+    served = tf.saved_model.load(halves / "policy").signatures["serving_default"](observation=observation)["action"]
+    np.testing.assert_allclose(served, policy.action(restart(observation)).action, atol=1e-6)
+    assert len(np.unique(served)) > 1

@@ -1,0 +1,25 @@
+import numpy as np
+import tensorflow as tf
+
+from tfrl.networks.normalizer import Normalizer, ObservationNormalizer
+
+
+def test_moments_taken_in_pieces_match_numpy_s_far_from_0(compiled):
+    random = np.random.default_rng(0)
+    x, weight = 1e6 + random.normal(size=(4, 9, 3)) * [1, 1e-3, 50], random.random((4, 9)) < 0.7
+    weight[0] = False
+    normalizer = Normalizer([3])
+    for piece in zip(x, weight, strict=True):
+        compiled(normalizer.update)(*map(tf.constant, piece))
+    expected = (x[1] - x[weight].mean(axis=0)) / x[weight].std(axis=0)
+    np.testing.assert_allclose(normalizer(x[1]), expected, atol=1e-4)
+    np.testing.assert_allclose(normalizer.inverse(expected), x[1], rtol=1e-6)
+
+
+def test_a_feature_that_was_constant_stays_bounded_and_integers_pass():
+    normalizer = ObservationNormalizer({"level": tf.TensorSpec([]), "image": tf.TensorSpec([2], tf.uint8)})
+    image = tf.constant([[1, 200], [3, 4]], tf.uint8)
+    normalizer.update({"level": tf.ones(2), "image": image}, tf.ones(2))
+    seen = normalizer({"level": tf.constant([1.0, 2.0]), "image": image})
+    assert seen["level"].numpy().tolist() == [0, 10]
+    assert seen["image"] is image

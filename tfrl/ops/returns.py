@@ -185,5 +185,5 @@ def _backward_sums(terms: tf.Tensor, factors: tf.Tensor) -> tuple[tf.Tensor, Cal
         return to_terms, to_factors if factors.shape.rank else tf.reduce_sum(to_factors)
 
     start = tf.shape(terms)[0] - 1, tf.zeros_like(terms[0], tf.float64), tf.zeros_like(terms)
-    out = tf.while_loop(lambda t, *_: t >= 0, step, start, maximum_iterations=tf.shape(terms)[0])[2]
+    out = tf.stop_gradient(tf.while_loop(lambda t, *_: t >= 0, step, start)[2])  # XLA could not differentiate the loop.
     return out, gradients

@@ -18,11 +18,13 @@ SIZES = {
     "dqn_gymnasium": (64, 64, None),
     "qr_small": (64, 64, 32),
     "qr_wide": (256, 256, 200),
+    "qr_pixels": (None, 32, 200),
 }
 # Each bandit workload's batch size, features and arms.
 BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
 # Each one's batch size and steps.
 RETURNS_SIZES = {"returns_short": (64, 100), "returns_long": (256, 10_000)}
+SHIFT_SIZE = 256, 84, 84, 9
 
 
 def steady_rate(work: Callable[[], object], steps: int) -> float:
@@ -42,6 +44,13 @@ def baselines_ppo_rate(algorithm: type) -> float:
         "MlpPolicy", environments, n_steps=128, batch_size=128, n_epochs=4, ent_coef=0.01, policy_kwargs=options
     )
     return steady_rate(lambda: model.learn(2048, reset_num_timesteps=False), 2048)
+
+
+def baselines_tqc_rate(algorithm: type) -> float:
+    """Both default to 256x256, 2 critics of 25 quantiles, and one update a step."""
+    model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=REPLAY, learning_starts=WARM_UP, batch_size=256)
+    model.learn(WARM_UP + 1)
+    return steady_rate(lambda: model.learn(50, reset_num_timesteps=False), 50)
 
 
 def baselines_rate(algorithm: type, workload: str) -> float:
@@ -65,12 +74,14 @@ def baselines_rate(algorithm: type, workload: str) -> float:
 
 
 def sb3(workload: str) -> float:
-    from sb3_contrib import QRDQN
+    from sb3_contrib import QRDQN, TQC
     from stable_baselines3 import DQN, PPO
     from stable_baselines3.common.evaluation import evaluate_policy
 
     if workload.startswith("ppo"):
         return baselines_ppo_rate(PPO)
+    if workload.startswith("tqc"):
+        return baselines_tqc_rate(TQC)
     if workload != "first_result":
         return baselines_rate(QRDQN if SIZES[workload][2] else DQN, workload)
     model = QRDQN(  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
@@ -92,8 +103,10 @@ def sb3(workload: str) -> float:
 
 
 def sbx(workload: str) -> float:
-    from sbx import DQN, PPO
+    from sbx import DQN, PPO, TQC
 
+    if workload.startswith("tqc"):
+        return baselines_tqc_rate(TQC)
     return baselines_ppo_rate(PPO) if workload.startswith("ppo") else baselines_rate(DQN, workload)
 
 
@@ -103,9 +116,15 @@ def d3rlpy(workload: str) -> float:
     import numpy as np
 
     (width, batch_size, quantiles), random, rows = SIZES[workload], np.random.default_rng(0), 1000
+    if workload == "qr_pixels":
+        observations, actions = random.integers(256, size=(rows, 4, 84, 84), dtype=np.uint8), 6
+        options = {"observation_scaler": d3.preprocessing.PixelObservationScaler()}
+    else:
+        observations, actions = random.standard_normal((rows, 4), np.float32), 2
+        options = {"encoder_factory": d3.models.VectorEncoderFactory([width, width])}
     log = d3.dataset.MDPDataset(
-        observations=random.standard_normal((rows, 4), np.float32),
-        actions=random.integers(2, size=rows),
+        observations=observations,
+        actions=random.integers(actions, size=rows),
         rewards=np.ones(rows),
         terminals=np.arange(1, rows + 1) % 200 == 0,
     )
@@ -113,8 +132,8 @@ def d3rlpy(workload: str) -> float:
         batch_size=batch_size,
         learning_rate=LEARNING_RATE,
         target_update_interval=TARGET_PERIOD,
-        encoder_factory=d3.models.VectorEncoderFactory([width, width]),
         q_func_factory=d3.models.QRQFunctionFactory(n_quantiles=quantiles),
+        **options,
     ).create()
     agent.build_with_dataset(log)
     return steady_rate(lambda: agent.update(log.sample_transition_batch(batch_size)), 1)
@@ -148,6 +167,14 @@ def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
         target_update_freq=TARGET_PERIOD,
     )
     return rejax_rate(agent, steps)
+
+
+def rejax_sac(workload: str) -> float:
+    """It has no TQC. This is SAC with two critics, and the small replay that suits it."""
+    from rejax import SAC
+
+    sizes = {"batch_size": 256, "buffer_size": 2000, "hidden_layer_sizes": (256, 256), "num_envs": 1, "num_epochs": 1}
+    return rejax_rate(SAC.create(env="Pendulum-v1", fill_buffer=0, **sizes), 500)
 
 
 def rejax_small_replay(workload: str) -> float:
@@ -186,7 +213,7 @@ def tf_agents(workload: str) -> float:
     return steady_rate(work, steps * batch_size)
 
 
-def pytorch(workload: str) -> float:
+def pytorch_returns(workload: str) -> float:
     """A loop over time with one kernel a step, on contiguous rows. The usual loop over `[:, t]` takes twice as long."""
     import torch
 
@@ -201,8 +228,19 @@ def pytorch(workload: str) -> float:
     return steady_rate(lambda: returns(reward), 1)
 
 
+def pytorch_shift(workload: str) -> float:
+    """Pad and crop, channels first. A crop for each image is faster on uint8 than one gather of them all."""
+    import torch
+
+    count, height, width, channels = SHIFT_SIZE
+    images = torch.randint(256, (count, channels, height, width), dtype=torch.uint8)
+
+    def shift() -> torch.Tensor:
+        padded, corners = torch.nn.functional.pad(images, [4] * 4, "replicate"), torch.randint(9, (count, 2)).tolist()
+        return torch.stack([padded[i, :, y : y + height, x : x + width] for i, (y, x) in enumerate(corners)])
+
+    return steady_rate(shift, 1)
+
+
 if __name__ == "__main__":
-    peers = {
-        function.__name__: function for function in (sb3, sbx, d3rlpy, rejax, rejax_small_replay, tf_agents, pytorch)
-    }
-    print(peers[sys.argv[1]](sys.argv[2]))
+    print(globals()[sys.argv[1]](sys.argv[2]))

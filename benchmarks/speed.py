@@ -39,7 +39,9 @@ PEERS = {
     "SBX": Peer("sbx", "sbx"),
     "rejax": Peer("rejax", "rejax"),
     "rejax with a replay of 2,000": Peer("rejax_small_replay", "rejax"),
-    "PyTorch": Peer("pytorch", "torch"),
+    "rejax's SAC": Peer("rejax_sac", "rejax"),
+    "a PyTorch loop": Peer("pytorch_returns", "torch"),
+    "PyTorch pad and crop": Peer("pytorch_shift", "torch"),
     "TF-Agents": Peer("tf_agents", "tf_agents"),
 }
 # Each workload's peers. The second list holds any that do less work, which are shown but set no ratio.
@@ -48,10 +50,14 @@ WORKLOADS = {
     "dqn_gymnasium": (["SB3", "SBX"], []),
     "qr_small": (["SB3", "d3rlpy"], []),
     "qr_wide": (["SB3", "d3rlpy"], []),
+    "qr_pixels": (["d3rlpy"], []),
+    "tqc": (["SBX", "SB3"], ["rejax's SAC"]),
+    "tqc_bfloat16": (["SBX"], []),
     "ppo": (["rejax", "SB3", "SBX"], []),
     "ppo_gymnasium": (["SB3", "SBX"], []),
     **dict.fromkeys(["linucb_small", "linucb_wide", "changepoint_small", "changepoint_wide"], (["TF-Agents"], [])),
-    **dict.fromkeys(CALLS, (["PyTorch"], [])),
+    **dict.fromkeys(["returns_short", "returns_long"], (["a PyTorch loop"], [])),
+    "random_shift": (["PyTorch pad and crop"], []),
     "first_result": (["SB3"], []),
 }
 

@@ -50,9 +50,11 @@ class RandomStream(Stateful):
     there is no sampling kernel to amortise, and the numbers are the same eagerly, in a graph and under XLA.
     """
 
-    def __init__(self, seed: int, name: str) -> None:
+    def __init__(self, seed: int, name: str, position: tf.Variable | None = None) -> None:
+        """A Keras layer passes an int64 weight as `position`, so that the stream is saved with its other weights."""
         self._name = name
-        self._position = tf.Variable(derive_seed(seed, name), dtype=tf.int64, trainable=False)
+        self._position = tf.Variable(0, dtype=tf.int64, trainable=False) if position is None else position
+        self.reseed(seed)
 
     def reseed(self, seed: int) -> None:
         self._position.assign(derive_seed(seed, self._name))

@@ -13,7 +13,7 @@ from tfrl.trajectories import Trajectory
 
 
 class LossInfo(NamedTuple):
-    """An update's scalar loss, and other scalars worth logging, by name."""
+    """An update's scalar loss, and other results by name."""
 
     loss: tf.Tensor
     extra: dict[str, tf.Tensor]
@@ -27,7 +27,7 @@ class Agent(Stateful, abc.ABC):
         collect_policy: What gathers experience.
         train_sequence_length: T, in the [B,T] experience that `train` takes. An on-policy agent takes others too.
         train_step_counter: Updates made so far.
-        diagnostics: The keys of `LossInfo.extra`.
+        diagnostics: The keys of the scalars in `LossInfo.extra`, which are logged.
         on_policy: Whether it learns from the latest steps only, and not from a replay.
         changes: The changes in the world that it has detected, if it looks for any.
     """
@@ -45,4 +45,7 @@ class Agent(Stateful, abc.ABC):
 
     @abc.abstractmethod
     def train(self, experience: Trajectory) -> LossInfo:
-        """Makes one update. Wrap it in `tf.function` for speed, as `Trainer` does."""
+        """Learns from a batch. Wrap it in `tf.function` for speed, as `Trainer` does.
+
+        An off-policy agent also takes `weights` [B] for the windows' losses, and gives each as `extra["errors"]`.
+        """

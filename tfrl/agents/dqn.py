@@ -1,15 +1,16 @@
 """Deep Q-learning (Mnih et al., 2015). With a quantile head it is QR-DQN (Dabney et al., 2018)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
-from tfrl.agents.descent import Descent, weighted_mean
-from tfrl.data import to_n_step_transition
-from tfrl.faults import check_counts, check_fractions
+from tfrl.agents.bootstrap import Bootstrap
+from tfrl.agents.descent import Descent
+from tfrl.augmentation import AugmentationPipeline
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
@@ -26,6 +27,7 @@ class DqnAgent(Agent):
         q_network: A discrete head; or its class, which is called with `(encoder, number of actions)`.
         optimizer: Any Keras optimizer. The default is Adam at 1e-3.
         encoder: For a head given as a class. The default suits the observations.
+        augmentation: A pipeline for the observations that it learns from. With a `DrQPipeline` this is DrQ.
         epsilon_greedy: ε, or a schedule of environment steps. The default falls from 1 to 0.05 over 10,000.
         n_step_update: The rewards that a target sums before it bootstraps.
         target_update_tau: The share of the way that the target network moves. 1 is a hard update.
@@ -44,6 +46,7 @@ class DqnAgent(Agent):
         optimizer: keras.optimizers.Optimizer | None = None,
         *,
         encoder: keras.Layer | None = None,
+        augmentation: AugmentationPipeline | None = None,
         epsilon_greedy: float | Schedule | None = None,
         n_step_update: int = 3,
         target_update_tau: float = 1.0,
@@ -53,9 +56,8 @@ class DqnAgent(Agent):
         gradient_clipping: float | None = None,
         seed: int = 0,
     ) -> None:
-        check_counts(1, n_step_update=n_step_update)
-        check_fractions(gamma=gamma)
-        self.gamma, self.double_q = gamma, double_q
+        self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
+        self.double_q = double_q
 
         with seeded_layers(seed):
             self.q_network = _built_head(q_network, encoder, time_step_spec, action_spec)
@@ -69,31 +71,21 @@ class DqnAgent(Agent):
         if epsilon_greedy is None:
             epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
         policy = GreedyPolicy(time_step_spec, action_spec, self.q_network)
-        super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), n_step_update + 1)
+        super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), self._bootstrap.window)
 
-    def loss(self, experience: Trajectory, training: bool = False) -> LossInfo:
+    def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean error over windows [B, n+1]. Double Q-learning is from van Hasselt et al. (2016)."""
-        if experience.step_type.shape[1:] != [self.train_sequence_length]:
-            raise ValueError(f"experience must be [B,{self.train_sequence_length}]; got {experience.step_type.shape}")
-        batch = to_n_step_transition(experience, self.gamma)
+        batch = self._bootstrap.transitions(experience)
         picker = self._q if self.double_q else self._target_q
         best = tf.argmax(picker.compute_expected_q(batch.next_observation), axis=-1)  # [B]
         target = self._target_q.compute_target(batch.next_observation, best)  # [B,N]
-        errors = self._q.compute_error(
-            batch.observation,
-            batch.action - self.action_spec.minimum,
-            batch.reward,
-            target,
-            terminals=tf.zeros_like(batch.discount),  # The discount is already 0 there.
-            gamma=batch.discount,
-            reduction="none",
-            training=training,
-        )
-        return LossInfo(weighted_mean(errors[:, 0], batch.weight) + sum(self.q_network.losses), {})
+        batch = batch._replace(action=batch.action - self.action_spec.minimum)
+        loss, extra = self._bootstrap.loss(self._q.compute_error, batch, target, weights, training)
+        return LossInfo(loss + sum(self.q_network.losses), extra)
 
-    def train(self, experience: Trajectory) -> LossInfo:
+    def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         self.target_network.update(self.train_step_counter)
-        info = self.descent.step(lambda: self.loss(experience, training=True))
+        info = self.descent.step(lambda: self.loss(experience, weights, training=True))
         self.train_step_counter.assign_add(1)
         return info
 

@@ -54,7 +54,7 @@ class SimpleAC(Agent):
         self.descent = Descent(optimizer or DecayedAdagrad(learning_rate), self.model.trainable_variables)
         self._actions = Categorical(action_spec)
         policy = ActorPolicy(time_step_spec, self.model, self._actions)
-        super().__init__(policy, SamplingPolicy(policy, seed), train_sequence_length=2)
+        super().__init__(policy, SamplingPolicy(policy, seed, with_info=False), train_sequence_length=2)
 
     def loss(self, experience: Trajectory, training: bool = False) -> LossInfo:
         """The mean of `δ² − log π(a|s) · δ` over every step but the last of sequences [B,T]."""

@@ -79,6 +79,6 @@ class SimpleQ(DqnAgent):
             seed=seed,
         )
 
-    def loss(self, experience: Trajectory, training: bool = False) -> LossInfo:
-        loss = super().loss(experience, training).loss
-        return LossInfo(loss, {"cost": loss})
+    def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
+        loss, extra = super().loss(experience, weights, training)
+        return LossInfo(loss, extra | {"cost": loss})

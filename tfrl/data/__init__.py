@@ -1,6 +1,6 @@
 """Stored experience, and the transitions that agents learn from."""
 
 from tfrl.data.n_step import Transition, to_n_step_transition, to_transitions
-from tfrl.data.replay import ReplayBuffer
+from tfrl.data.replay import PrioritizedReplayBuffer, ReplayBuffer
 
-__all__ = ["ReplayBuffer", "Transition", "to_n_step_transition", "to_transitions"]
+__all__ = ["PrioritizedReplayBuffer", "ReplayBuffer", "Transition", "to_n_step_transition", "to_transitions"]

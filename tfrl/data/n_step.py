@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfrl.trajectories import Trajectory, merge_time, select
+from tfrl.trajectories import Trajectory, merge_time
 
 
 class Transition(NamedTuple):
@@ -34,12 +34,15 @@ def to_n_step_transition(window: Trajectory, gamma: float) -> Transition:
         ~step.is_boundary() & (~after.is_first() | (step.discount == 0)) for step, after in itertools.pairwise(steps)
     ]
     first, going = steps[0], usable[0]
-    reward, discount, next_observation = first.reward, gamma * first.discount, steps[1].observation
+    reward, discount, length = first.reward, gamma * first.discount, tf.ones_like(first.step_type)
     for t in range(1, len(usable)):
         going &= ~steps[t - 1].is_last() & usable[t]
         reward = tf.where(going, reward + discount * steps[t].reward, reward)
         discount = tf.where(going, discount * gamma * steps[t].discount, discount)
-        next_observation = select(going, steps[t + 1].observation, next_observation)
+        length += tf.cast(going, length.dtype)
+    next_observation = steps[1].observation
+    if len(usable) > 1:
+        next_observation = tf.nest.map_structure(lambda x: tf.gather(x, length, batch_dims=1), window.observation)
     weight = tf.cast(usable[0], tf.float32)
     return Transition(first.observation, first.action, reward, discount, next_observation, weight)
 

@@ -1,12 +1,17 @@
-"""Uniform replay, in variables."""
+"""Replay, in variables. Axes: S sampled windows, T steps of a window, K stacked frames."""
 
+from typing import Any
+
+import psutil
 import tensorflow as tf
 
 from tfrl import specs
-from tfrl.faults import check, check_counts
+from tfrl.data.priorities import SumTree
+from tfrl.faults import check, check_counts, check_fractions
+from tfrl.ops.fusion import computed_once
 from tfrl.seeding import RandomStream
 from tfrl.state import Slots, Stateful
-from tfrl.trajectories import Trajectory
+from tfrl.trajectories import StepType, Trajectory
 
 
 class ReplayBuffer(Stateful):
@@ -17,26 +22,34 @@ class ReplayBuffer(Stateful):
         batch_size: The environment's batch size.
         capacity: Trajectories kept, summed over the batch.
         seed: Fixes which windows are sampled.
+        frame_stack: The environment's. Only each stack's newest frame is stored, and samples are stacked again.
     """
 
-    def __init__(self, data_spec: Trajectory, batch_size: int = 1, capacity: int = 100_000, seed: int = 0) -> None:
-        check_counts(1, batch_size=batch_size)
+    def __init__(
+        self, data_spec: Trajectory, batch_size: int = 1, capacity: int = 100_000, seed: int = 0, frame_stack: int = 1
+    ) -> None:
+        check_counts(1, batch_size=batch_size, frame_stack=frame_stack)
         check_counts(batch_size, capacity=capacity)
-        self.data_spec, self.batch_size = data_spec, batch_size
+        self.data_spec, self.batch_size, self._frames = data_spec, batch_size, frame_stack
         self.max_length = capacity // batch_size
-        try:
-            self._rows = Slots(data_spec, self.max_length * batch_size)  # Time by time, then member by member.
-        except tf.errors.ResourceExhaustedError:
-            size = capacity * sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(data_spec))
-            raise ValueError(f"a replay capacity of {capacity:,} needs {size / 1e9:,.1f} GB of memory") from None
+        self._size = self.max_length * batch_size
+        frame = self._newest_frame(specs.zeros(data_spec.observation, 1))
+        frame_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), frame)
+        stored = data_spec._replace(observation=frame_spec)
+        needed = self._size * sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(stored))
+        if needed > (free := psutil.virtual_memory().available):  # The system would grant it, and later kill the run.
+            raise ValueError(
+                f"a replay capacity of {capacity:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free"
+            )
+        self._rows = Slots(stored, self._size)  # Time by time, then member by member.
         self._added = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._random = RandomStream(seed, "replay")
 
     def add_batch(self, trajectory: Trajectory) -> None:
         """Stores one step of every member. This is the observer to give a driver."""
         trajectory = specs.conform(trajectory, self.data_spec, "trajectory", self.batch_size)
-        first = self._added % self.max_length * self.batch_size
-        self._rows.write(trajectory, first + tf.range(self.batch_size, dtype=tf.int64))
+        stored = trajectory._replace(observation=self._newest_frame(trajectory.observation))
+        self._rows.write(stored, self._rows_at(self._added))
         self._added.assign_add(1)
 
     def num_frames(self) -> tf.Tensor:
@@ -44,14 +57,74 @@ class ReplayBuffer(Stateful):
 
     def sample(self, sample_batch_size: int, num_steps: int) -> Trajectory:
         """[sample_batch_size, num_steps, ...]: windows of one member's consecutive steps, drawn with replacement."""
-        if num_steps > self.max_length:
+        oldest, starts = self._starts(num_steps)
+        return self._windows(oldest + self._random.integers([sample_batch_size], tf.maximum(starts, 1)), num_steps)
+
+    def _starts(self, num_steps: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """The first row, counted without wrapping, at which a whole window begins; and how many do."""
+        span = num_steps + self._frames - 1
+        if span > self.max_length:
             raise ValueError(
-                f"replay capacity must be at least {num_steps * self.batch_size}, for windows of {num_steps} steps "
-                f"from {self.batch_size} environments; got {self.max_length * self.batch_size}"
+                f"replay capacity must be at least {span * self.batch_size}, for windows of {span} steps "
+                f"from {self.batch_size} environments; got {self._size}"
             )
-        starts = self.num_frames() - (num_steps - 1) * self.batch_size
+        oldest = self._added - self.max_length
+        oldest = tf.where(oldest > 0, oldest + self._frames - 1, 0)  # The frames before that one are gone.
+        starts = self._added - (num_steps - 1) - oldest
         check(starts > 0, f"replay holds fewer than the {num_steps} steps of one window")
-        oldest = self._added * self.batch_size - self.num_frames()
-        first = oldest + self._random.integers([sample_batch_size, 1], tf.maximum(starts, 1))
-        rows = first + self.batch_size * tf.range(num_steps, dtype=tf.int64)
-        return self._rows.read(rows % (self.max_length * self.batch_size))
+        return oldest * self.batch_size, starts * self.batch_size
+
+    def _windows(self, first: tf.Tensor, num_steps: int) -> Trajectory:
+        rows = (first[:, None] + self.batch_size * tf.range(num_steps, dtype=tf.int64)) % self._size
+        windows = self._rows.read(rows)
+        if self._frames == 1:
+            return windows
+        sources = [rows]
+        for _ in range(self._frames - 1):  # An episode's first frame stands in for those before it.
+            is_first = self._rows.read(sources[0]).step_type == StepType.FIRST
+            sources.insert(0, tf.where(is_first, sources[0], (sources[0] - self.batch_size) % self._size))
+        frames = [self._rows.read(computed_once(source)).observation for source in sources]
+        return windows._replace(observation=tf.nest.map_structure(lambda *each: tf.concat(each, axis=-1), *frames))
+
+    def _rows_at(self, time: tf.Tensor) -> tf.Tensor:
+        return time % self.max_length * self.batch_size + tf.range(self.batch_size, dtype=tf.int64)
+
+    def _newest_frame(self, observation: Any) -> Any:
+        if self._frames == 1:
+            return observation
+        return tf.nest.map_structure(lambda x: tf.split(x, self._frames, axis=-1)[-1], observation)
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Draws windows of `num_steps` in proportion to their latest error to the power `exponent` (Schaul et al., 2016).
+
+    A new window gets the highest priority so far. Other arguments are `ReplayBuffer`'s.
+    """
+
+    def __init__(self, data_spec: Trajectory, *args: Any, num_steps: int, exponent: float = 0.5, **kwargs: Any) -> None:
+        super().__init__(data_spec, *args, **kwargs)
+        check_counts(1, num_steps=num_steps)
+        check_fractions(priority_exponent=exponent)
+        self._num_steps, self._exponent, self._tree = num_steps, exponent, SumTree(self._size)
+        self._highest = tf.Variable(1.0, trainable=False)
+
+    def add_batch(self, trajectory: Trajectory) -> None:
+        """The step completes one window of each member, and takes the oldest frame of another."""
+        complete, broken = self._added - (self._num_steps - 1), self._added + (self._frames - 1)
+        priorities = [0.0, tf.where(complete >= 0, self._highest, 0.0)]
+        rows = tf.concat([self._rows_at(broken), self._rows_at(complete)], axis=0)
+        # Until the ring is full no frame is lost, but then the row that would lose one has no priority yet either.
+        self._tree.set(rows, tf.repeat(tf.stack(priorities), self.batch_size))
+        super().add_batch(trajectory)
+
+    def sample_by_priority(self, sample_batch_size: int, correction: Any) -> tuple[Trajectory, tf.Tensor, tf.Tensor]:
+        """Windows, their rows [S], and weights [S] that undo the share `correction` of the bias. The largest is 1."""
+        self._starts(self._num_steps)
+        rows = self._tree.sample(sample_batch_size, self._random)
+        priorities = tf.cast(self._tree.get(rows), tf.float32)
+        return self._windows(rows, self._num_steps), rows, (tf.reduce_min(priorities) / priorities) ** correction
+
+    def update_priorities(self, rows: tf.Tensor, errors: tf.Tensor) -> None:
+        priorities = (tf.abs(errors) + 1e-6) ** self._exponent
+        self._tree.set(rows, priorities)
+        self._highest.assign(tf.maximum(self._highest, tf.reduce_max(priorities)))

@@ -21,11 +21,13 @@ class Environment(Stateful, abc.ABC):
     Attributes:
         episodic: False for a bandit, which is scored as it learns, and not by episodes played afterwards.
         knows_regret: Whether a bandit can say what the best arm would have paid.
+        frame_stack: How many frames an observation holds along its last axis. Replay stores each once.
         changes: The moments when the world changed, if it keeps them.
     """
 
     episodic = True
     knows_regret = False
+    frame_stack = 1
     changes: ChangeLog | None = None
 
     def __init__(self, observation_spec: Any, action_spec: Any, batch_size: int, seed: int) -> None:

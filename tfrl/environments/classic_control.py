@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.environments.compiled import CompiledEnvironment
+from tfrl.faults import check_counts
 from tfrl.seeding import RandomStream
 from tfrl.specs import BoundedTensorSpec
 
@@ -113,6 +114,23 @@ class Pendulum(CompiledEnvironment):
 
     def observe(self, state: tf.Tensor) -> tf.Tensor:
         return tf.stack([tf.cos(state[:, 0]), tf.sin(state[:, 0]), state[:, 1]], axis=1)
+
+
+class PixelPendulum(Pendulum):
+    """Pendulum, seen as a white rod on black: uint8 [size,size,1]. One frame does not show the spin, so stack them."""
+
+    def __init__(self, batch_size: int = 1, seed: int = 0, time_limit: int | None = 200, size: int = 40) -> None:
+        check_counts(8, size=size)
+        self._size, image = size, BoundedTensorSpec([size, size, 1], tf.uint8, 0, 255)
+        CompiledEnvironment.__init__(self, image, _within([2]), time_limit, batch_size, seed)
+
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
+        angle, centred = state[:, 0, None, None, None], np.arange(self._size, dtype=np.float32) - (self._size - 1) / 2
+        up, left = -centred[:, None, None], -centred[:, None]
+        along, across = up * tf.cos(angle) + left * tf.sin(angle), left * tf.cos(angle) - up * tf.sin(angle)
+        beyond = along - tf.clip_by_value(along, 0, 0.35 * self._size)
+        cover = 0.06 * self._size + 0.5 - tf.sqrt(beyond * beyond + across * across)  # A soft edge shows small turns.
+        return tf.cast(255 * tf.clip_by_value(cover, 0, 1), tf.uint8)
 
 
 def _within(limits: list[float]) -> BoundedTensorSpec:

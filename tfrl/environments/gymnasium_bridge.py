@@ -29,13 +29,18 @@ class GymnasiumEnvironment(Environment):
             environment on every call. If it makes a vector environment, in any autoreset mode, that is the batch.
         batch_size: How many copies of a single environment to step together.
         seed: Fixes every member's own random stream.
+        action_repeat: How many times a single environment plays each action. That counts as one step.
     """
 
-    def __init__(self, id_or_factory: str | Factory, batch_size: int = 1, seed: int = 0) -> None:
-        check_counts(1, batch_size=batch_size)
+    def __init__(
+        self, id_or_factory: str | Factory, batch_size: int = 1, seed: int = 0, action_repeat: int = 1
+    ) -> None:
+        check_counts(1, batch_size=batch_size, action_repeat=action_repeat)
         if not (isinstance(id_or_factory, str) or callable(id_or_factory)):
             raise ValueError(f"id_or_factory must be an id, or a function that makes one; got {id_or_factory}")
-        self._factory = functools.partial(_make, id_or_factory) if isinstance(id_or_factory, str) else id_or_factory
+        self._factory = functools.partial(make, id_or_factory) if isinstance(id_or_factory, str) else id_or_factory
+        if action_repeat > 1:
+            self._factory = functools.partial(_repeating, self._factory, action_repeat)
         self._members = members = _members(self._factory, batch_size)
         super().__init__(spec_of(members.observation_space), spec_of(members.action_space), members.size, seed)
         self._leaves = tf.nest.flatten(specs.batched(self._observation_spec, self.batch_size))
@@ -69,11 +74,17 @@ class GymnasiumEnvironment(Environment):
         return tf.nest.pack_sequence_as(self._observation_spec, leaves)
 
 
-def _make(env_id: str) -> gymnasium.Env:
+def make(env_id: str, **options: Any) -> gymnasium.Env:
     try:
-        return gymnasium.make(env_id)
+        return gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
+
+
+def _repeating(factory: Factory, times: int) -> gymnasium.Env:
+    if not isinstance(env := factory(), gymnasium.Env):
+        raise ValueError(f"action_repeat needs a single Gymnasium environment; got {env!r}")
+    return gymnasium.wrappers.RepeatAction(env, times)
 
 
 def _members(factory: Factory, batch_size: int) -> Members:

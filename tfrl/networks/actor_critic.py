@@ -29,8 +29,9 @@ class Head(Composite):
 
 
 def dense_head(encoder: keras.Layer, units: int, gain: float = 1.0) -> Head:
-    """One dense layer on the features. A small `gain` starts a policy close to uniform."""
-    return Head(encoder, keras.layers.Dense(units, kernel_initializer=keras.initializers.Orthogonal(gain)))
+    """One dense layer on the features, always in float32. A small `gain` starts a policy close to uniform."""
+    initializer = keras.initializers.Orthogonal(gain)
+    return Head(encoder, keras.layers.Dense(units, kernel_initializer=initializer, dtype="float32"))
 
 
 class ActorCritic(Composite):

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.faults import check_counts
+from tfrl.ops.convolution import convolve
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALLEST_IMAGE = 36  # What those filters reduce to one pixel.
@@ -111,7 +112,7 @@ class PixelEncoder(VectorEncoder):
         if len(x_shape) != 4:
             raise ValueError(f"{type(self).__name__} needs images [B, height, width, channels]; got shape {x_shape}")
         options = {"activation": self.activation, "data_format": "channels_last", "dtype": self.dtype_policy}
-        return [keras.layers.Conv2D(channels, size, stride, **options) for channels, size, stride in self.filters]
+        return [Convolution(channels, size, stride, **options) for channels, size, stride in self.filters]
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -129,6 +130,15 @@ class VectorEncoderWithAction(VectorEncoder):
 @keras.saving.register_keras_serializable("tfrl")
 class PixelEncoderWithAction(PixelEncoder, VectorEncoderWithAction):
     """Called with `(x, action)`. The action joins the convolutions' output."""
+
+
+class Convolution(keras.layers.Conv2D):
+    """Square, channels last, and with no padding."""
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
+        if tf.config.list_logical_devices("GPU"):  # There, cuDNN's own gradients are the fast ones.
+            return super().convolution_op(inputs, kernel)
+        return convolve(inputs, tf.convert_to_tensor(kernel), self.strides[0])
 
 
 def is_image(observation_spec: Any) -> bool:

@@ -7,6 +7,9 @@ import tensorflow as tf
 
 from tfrl.faults import check_counts
 from tfrl.networks.forwarders import QFunctionForwarder
+from tfrl.networks.q_functions import ContinuousMeanQFunction, ContinuousQRQFunction, QFunction
+from tfrl.networks.target import TargetNetwork
+from tfrl.state import Stateful
 
 
 class EnsembleQFunctionForwarder:
@@ -52,3 +55,41 @@ class EnsembleQFunctionForwarder:
     def compute_error(self, *args: Any, **kwargs: Any) -> tf.Tensor:
         """The sum of the members' errors. The arguments are a single forwarder's."""
         return tf.add_n([member.compute_error(*args, **kwargs) for member in self.forwarders])
+
+
+class Critics(Stateful):
+    """Continuous heads with their target networks, and the ensemble's guard against overestimating.
+
+    With quantile heads and `dropped` atoms for each, targets are truncated and the actor follows the members' mean, as
+    in TQC. Otherwise both take the lowest member, as in SAC. `example` is a batch of inputs, to build the heads.
+    """
+
+    def __init__(
+        self, heads: Sequence[QFunction], example: tuple[Any, tf.Tensor], dropped: int | None, tau: float, period: int
+    ) -> None:
+        if not all(isinstance(head, ContinuousQRQFunction | ContinuousMeanQFunction) for head in heads):
+            raise ValueError(f"each critic must be a ContinuousQRQFunction or ContinuousMeanQFunction; got {heads}")
+        if len(set(map(id, heads))) < len(heads):
+            raise ValueError("the list of critics holds the same head twice")
+        self.heads, self.online = list(heads), EnsembleQFunctionForwarder([h.forwarder_class(h) for h in heads])
+        atoms = min(member.compute_target(*example).shape[1] for member in self.online.forwarders)
+        self._truncates = dropped is not None and atoms > 1
+        self._dropped = len(heads) * (dropped or 0)
+        if self._truncates:
+            check_counts(0, dropped_quantiles=dropped)
+            if self._dropped >= len(heads) * atoms:
+                raise ValueError(f"dropped_quantiles must be below each critic's {atoms} quantiles; got {dropped}")
+        self.targets = [TargetNetwork(head, tau, period) for head in heads]
+        pairs = zip(heads, self.targets, strict=True)
+        self._lagging = EnsembleQFunctionForwarder([head.forwarder_class(target) for head, target in pairs])
+
+    def compute_value(self, x: Any, action: tf.Tensor) -> tf.Tensor:
+        """[B]: what the actor climbs."""
+        return self.online.compute_expected_q(x, action, reduction="mean" if self._truncates else "min")[:, 0]
+
+    def compute_target(self, x: Any, action: tf.Tensor) -> tf.Tensor:
+        return self._lagging.compute_target(x, action, "truncated" if self._truncates else "min", self._dropped)
+
+    def update_targets(self, updates: tf.Tensor) -> None:
+        for target in self.targets:
+            target.update(updates)

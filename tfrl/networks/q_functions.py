@@ -42,7 +42,7 @@ class QFunction(keras.Layer):
         features = self.encoder(*(keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes))
         if len(features.shape) != 2:
             raise ValueError(f"encoder must give features [B,D]; got shape {features.shape}")
-        self.dense = keras.layers.Dense(units, dtype=self.dtype_policy)
+        self.dense = keras.layers.Dense(units, dtype=self.variable_dtype)  # Three digits are too few for a value.
         self.dense.build(features.shape)
 
     def _values(self, *inputs: Any, training: bool) -> tf.Tensor:
@@ -54,22 +54,40 @@ def _with_quantiles(quantiles: tf.Tensor, keepdims: bool) -> QFunctionOutput:
     return QFunctionOutput(tf.reduce_mean(quantiles, axis=-1, keepdims=keepdims), quantiles, taus)
 
 
+class _DiscreteQFunction(QFunction):
+    """A dueling head (Wang et al., 2016) gives each action's advantage and then the state's value, and adds them."""
+
+    def __init__(self, encoder: keras.Layer, sizes: dict[str, int], dueling: bool, **kwargs: Any) -> None:
+        super().__init__(encoder, sizes, **kwargs)
+        self.action_size, self._atoms, self.dueling = sizes["action_size"], sizes.get("n_quantiles", 1), dueling
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"dueling": self.dueling}
+
+    def build(self, x_shape: Any) -> None:
+        self._build((self.action_size + self.dueling) * self._atoms, x_shape)
+
+    def _by_action(self, x: Any, training: bool) -> tf.Tensor:
+        values = tf.reshape(self._values(x, training=training), [-1, self.action_size + self.dueling, self._atoms])
+        if not self.dueling:
+            return values
+        return values[:, -1:] + values[:, :-1] - tf.reduce_mean(values[:, :-1], axis=1, keepdims=True)
+
+
 @keras.saving.register_keras_serializable("tfrl")
-class DiscreteQRQFunction(QFunction):
+class DiscreteQRQFunction(_DiscreteQFunction):
     """N quantiles of each action's return, laid out action by action."""
 
     forwarder_class = forwarders.DiscreteQRQFunctionForwarder
 
-    def __init__(self, encoder: keras.Layer, action_size: int, n_quantiles: int = 32, **kwargs: Any) -> None:
-        super().__init__(encoder, {"action_size": action_size, "n_quantiles": n_quantiles}, **kwargs)
-        self.action_size, self.n_quantiles = action_size, n_quantiles
-
-    def build(self, x_shape: Any) -> None:
-        self._build(self.action_size * self.n_quantiles, x_shape)
+    def __init__(
+        self, encoder: keras.Layer, action_size: int, n_quantiles: int = 32, dueling: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(encoder, {"action_size": action_size, "n_quantiles": n_quantiles}, dueling, **kwargs)
+        self.n_quantiles = n_quantiles
 
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
-        quantiles = tf.reshape(self._values(x, training=training), [-1, self.action_size, self.n_quantiles])
-        return _with_quantiles(quantiles, keepdims=False)
+        return _with_quantiles(self._by_action(x, training), keepdims=False)
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -90,20 +108,16 @@ class ContinuousQRQFunction(QFunction):
 
 
 @keras.saving.register_keras_serializable("tfrl")
-class DiscreteMeanQFunction(QFunction):
+class DiscreteMeanQFunction(_DiscreteQFunction):
     """Each action's expected return."""
 
     forwarder_class = forwarders.DiscreteMeanQFunctionForwarder
 
-    def __init__(self, encoder: keras.Layer, action_size: int, **kwargs: Any) -> None:
-        super().__init__(encoder, {"action_size": action_size}, **kwargs)
-        self.action_size = action_size
-
-    def build(self, x_shape: Any) -> None:
-        self._build(self.action_size, x_shape)
+    def __init__(self, encoder: keras.Layer, action_size: int, dueling: bool = False, **kwargs: Any) -> None:
+        super().__init__(encoder, {"action_size": action_size}, dueling, **kwargs)
 
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
-        return QFunctionOutput(self._values(x, training=training))
+        return QFunctionOutput(self._by_action(x, training)[..., 0])
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -139,4 +153,4 @@ class ModelQFunction(QFunction):
         shape = getattr(values, "shape", None)
         if shape is None or shape[1:] != [self.action_size]:
             raise ValueError(f"model must give Q-values [B,{self.action_size}]; got {shape or type(values).__name__}")
-        return QFunctionOutput(values)
+        return QFunctionOutput(tf.cast(values, tf.float32))

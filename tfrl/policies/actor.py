@@ -50,10 +50,10 @@ class ActorPolicy(Policy):
 
 
 class SamplingPolicy(Policy):
-    """Draws from the distribution whose mode `policy` takes."""
+    """Draws from the distribution whose mode `policy` takes. `with_info`, its steps carry a `SampleInfo`."""
 
-    def __init__(self, policy: ActorPolicy, seed: int = 0) -> None:
-        info_spec = SampleInfo(tf.TensorSpec.from_spec(policy.action_spec), tf.TensorSpec([]))
+    def __init__(self, policy: ActorPolicy, seed: int = 0, with_info: bool = True) -> None:
+        info_spec = SampleInfo(tf.TensorSpec.from_spec(policy.action_spec), tf.TensorSpec([])) if with_info else ()
         super().__init__(policy.time_step_spec, policy.action_spec, info_spec=info_spec)
         self._policy, self._random = policy, RandomStream(seed, "exploration")
 
@@ -64,4 +64,4 @@ class SamplingPolicy(Policy):
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         served = self.serve(time_step.observation)
-        return PolicyStep(served.pop("action"), policy_state, SampleInfo(**served))
+        return PolicyStep(served.pop("action"), policy_state, SampleInfo(**served) if self.info_spec else ())

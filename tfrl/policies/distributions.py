@@ -20,7 +20,7 @@ class ActionDistribution(Stateful, abc.ABC):
 
     def __init__(self, spec: tf.TensorSpec) -> None:
         self.spec, self.weights = spec, list[keras.Variable]()
-        self._size = math.prod(spec.shape)
+        self.size = math.prod(spec.shape)
 
     @abc.abstractmethod
     def sample(self, parameters: tf.Tensor, random: RandomStream) -> tuple[tf.Tensor, tf.Tensor]:
@@ -52,7 +52,7 @@ class Categorical(ActionDistribution):
         return self._best(self._logits(parameters))
 
     def log_probability(self, parameters: tf.Tensor, sample: tf.Tensor) -> tf.Tensor:
-        index = tf.reshape(tf.cast(sample, tf.int64) - self.spec.minimum.astype(np.int64), [-1, self._size, 1])
+        index = tf.reshape(tf.cast(sample, tf.int64) - self.spec.minimum.astype(np.int64), [-1, self.size, 1])
         chosen = index == np.arange(self._padding.shape[1])
         return tf.reduce_sum(tf.where(chosen, tf.nn.log_softmax(self._logits(parameters)), 0.0), axis=[1, 2])
 
@@ -90,7 +90,7 @@ class Continuous(ActionDistribution):
         return self._centre + self._reach * tf.cast(tf.reshape(unit, [-1, *self.spec.shape]), self.spec.dtype)
 
     def to_unit(self, sample: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.reshape((sample - self._centre) / self._reach, [-1, self._size]), tf.float32)
+        return tf.cast(tf.reshape((sample - self._centre) / self._reach, [-1, self.size]), tf.float32)
 
 
 class Gaussian(Continuous):
@@ -98,8 +98,8 @@ class Gaussian(Continuous):
 
     def __init__(self, spec: tf.TensorSpec) -> None:
         super().__init__(spec)
-        self.n_parameters = self._size
-        self.log_deviation = keras.Variable(np.full(self._size, -0.5, np.float32), autocast=False)
+        self.n_parameters = self.size
+        self.log_deviation = keras.Variable(np.full(self.size, -0.5, np.float32), autocast=False)
         self.weights.append(self.log_deviation)
 
     def sample(self, parameters: tf.Tensor, random: RandomStream) -> tuple[tf.Tensor, tf.Tensor]:
@@ -115,6 +115,33 @@ class Gaussian(Continuous):
 
     def entropy(self, parameters: tf.Tensor) -> tf.Tensor:
         return -tf.reduce_sum(normal_log_density(tf.ones_like(parameters), self.log_deviation), axis=1)
+
+
+class SquashedGaussian(Continuous):
+    """The tanh of a Gaussian, stretched to the bounds. The parameters are its means, then its log deviations."""
+
+    def __init__(self, spec: BoundedTensorSpec) -> None:
+        if not (isinstance(spec, tf.TensorSpec) and spec.dtype.is_floating):
+            raise ValueError(f"a squashed policy needs one array of floats, but the action space is {spec}")
+        super().__init__(spec)
+        if not np.all(self._bounded | (self._low == self._high)):
+            raise ValueError(f"a squashed policy needs finite bounds, but the action space is {spec}")
+        self.n_parameters = 2 * self.size
+
+    def unit_sample(self, parameters: tf.Tensor, random: RandomStream) -> tuple[tf.Tensor, tf.Tensor]:
+        """A differentiable draw [B,K] inside ±1, and its log-probability there."""
+        mean, log_deviation = tf.split(tf.cast(parameters, tf.float32), 2, axis=1)
+        log_deviation, score = tf.clip_by_value(log_deviation, -10.0, 2.0), random.normal(tf.shape(mean))
+        raw = mean + tf.exp(log_deviation) * score
+        log_slope = 2 * (math.log(2) - raw - tf.math.softplus(-2 * raw))  # log(1 − tanh²), which cannot round to log 0.
+        return tf.tanh(raw), tf.reduce_sum(normal_log_density(score, log_deviation) - log_slope, axis=1)
+
+    def sample(self, parameters: tf.Tensor, random: RandomStream) -> tuple[tf.Tensor, tf.Tensor]:
+        unit, log_probability = self.unit_sample(parameters, random)
+        return self.from_unit(unit), log_probability
+
+    def mode(self, parameters: tf.Tensor) -> tf.Tensor:
+        return self.from_unit(tf.tanh(parameters[:, : self.size]))
 
 
 def normal_log_density(score: tf.Tensor, log_deviation: Any) -> tf.Tensor:

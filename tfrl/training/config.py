@@ -12,7 +12,8 @@ from typing import Any
 import gin
 import keras
 
-from tfrl import agents, environments, metrics, networks, optimizers
+from tfrl import agents, augmentation, environments, metrics, networks, optimizers
+from tfrl.state import Stateful
 from tfrl.training import feeds, shipped
 from tfrl.training.trainer import Trainer
 
@@ -124,6 +125,8 @@ for _module, _base in (
     (agents.bandits, agents.Agent),
     (environments.bandits, environments.Environment),
     (environments.bandits, environments.bandits.EnvironmentDynamics),
+    (augmentation, augmentation.Augmentation),
+    (augmentation, Stateful),
     (feeds, feeds.Feed),
     (metrics, metrics.Metric),
     (networks, keras.Layer),

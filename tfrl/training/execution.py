@@ -9,7 +9,7 @@ from tensorflow.python.framework import kernels
 
 MODES = ("xla", "graph", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_CONVOLUTIONS = {"Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative"}
+_SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
 
 
 class Compiler:
@@ -58,8 +58,8 @@ class Compiler:
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
-        if is_loop and self._requested != "xla" and ops & _CONVOLUTIONS and not tf.config.list_logical_devices("GPU"):
-            return "graph", "on a CPU, convolutions are slow inside an XLA loop"
+        if is_loop and self._requested != "xla" and ops & _SLOW_IN_LOOPS and not tf.config.list_logical_devices("GPU"):
+            return "graph", "on a CPU, the gradients of Keras' convolutions are slow inside an XLA loop"
         return "xla", "the whole loop is one XLA program"
 
 

@@ -1,6 +1,7 @@
 """What the commands do: from gin files to a run, and from a run folder to a score or an export."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,12 @@ class Run:
 
     Attributes:
         environment: Called with `seed`.
+        wrappers: Each is called with the environment so far, in order.
         agent: Called with the environment's time step spec and action spec, and `seed`.
         steps: When to stop.
         seed: The run's one seed.
         threads: TensorFlow's threads, within an op and across ops; 0 is one a core. One is fastest for small networks.
+        mixed_precision: Whether hidden layers compute in bfloat16. Weights, outputs and losses stay float32.
     """
 
     environment: Callable[..., Environment] | None = None
@@ -37,6 +40,8 @@ class Run:
     steps: int = 100_000
     seed: int = 0
     threads: int = 0
+    wrappers: Sequence[Callable[[Environment], Environment]] = ()
+    mixed_precision: bool = False
 
     def build(self, root_dir: str | Path) -> Trainer:
         environment = self.make_environment()
@@ -47,7 +52,12 @@ class Run:
     def make_environment(self) -> Environment:
         check_counts(0, seed=self.seed, steps=self.steps, threads=self.threads)
         keras.utils.set_random_seed(self.seed % 2**32)  # For users' own layers.
-        return self._class("environment")(seed=self.seed)
+        keras.config.set_dtype_policy("mixed_bfloat16" if self.mixed_precision else "float32")
+        if not isinstance(self.wrappers, Sequence) or not all(map(callable, self.wrappers)):
+            raise ValueError(f"Run.wrappers must be a list of classes, such as [@FrameStack]; got {self.wrappers!r}")
+        return functools.reduce(
+            lambda inner, wrap: wrap(inner), self.wrappers, self._class("environment")(seed=self.seed)
+        )
 
     def _class(self, name: str) -> Callable[..., Any]:
         if not callable(value := getattr(self, name)):

@@ -6,10 +6,11 @@ import keras
 import tensorflow as tf
 
 from tfrl import specs
-from tfrl.agents import Agent
-from tfrl.data import ReplayBuffer
+from tfrl.agents import Agent, LossInfo
+from tfrl.data import PrioritizedReplayBuffer, ReplayBuffer
 from tfrl.environments import Environment
-from tfrl.faults import check_counts
+from tfrl.faults import check_counts, check_fractions, check_sizes
+from tfrl.policies.greedy import Schedule
 from tfrl.state import Slots, Stateful
 from tfrl.trajectories import Trajectory
 
@@ -27,9 +28,12 @@ class Feed(Stateful, abc.ABC):
     @abc.abstractmethod
     def next_batch(self) -> Trajectory: ...
 
+    def teach(self, agent: Agent) -> LossInfo:
+        return agent.train(self.next_batch())
+
 
 class ReplayFeed(Feed):
-    """Uniform samples from a replay buffer. Steps are summed over the environment's batch.
+    """Samples from a replay buffer. Steps are summed over the environment's batch.
 
     Args:
         environment: Where experience comes from.
@@ -39,6 +43,9 @@ class ReplayFeed(Feed):
         collect_steps: Steps between rounds of updates.
         updates: Updates in a round.
         warmup_steps: Steps before learning begins.
+        priority_exponent: Above 0, windows are drawn in proportion to their latest loss to this power.
+        importance_exponent: The share of that bias that weights undo: a number, or a schedule of updates.
+        reward_limit: If given, the agent learns from rewards clipped to ± this. Metrics see the true ones.
         seed: Fixes which windows are sampled.
     """
 
@@ -52,19 +59,35 @@ class ReplayFeed(Feed):
         collect_steps: int = 1,
         updates: int = 1,
         warmup_steps: int = 1000,
+        priority_exponent: float = 0.0,
+        importance_exponent: float | Schedule = 0.5,
+        reward_limit: float | None = None,
         seed: int = 0,
     ) -> None:
         check_counts(1, batch_size=batch_size, collect_steps=collect_steps, updates=updates)
         check_counts(0, warmup_steps=warmup_steps)
-        self.replay = ReplayBuffer(agent.collect_data_spec, environment.batch_size, capacity, seed)
-        self._shape, self._collect_steps, self._updates = (
-            (batch_size, agent.train_sequence_length),
-            collect_steps,
-            updates,
-        )
+        check_fractions(priority_exponent=priority_exponent)
+        if not callable(importance_exponent):
+            check_fractions(importance_exponent=importance_exponent)
+        if reward_limit is not None:
+            check_sizes(reward_limit=reward_limit)
+        layout = agent.collect_data_spec, environment.batch_size, capacity, seed, environment.frame_stack
+        self._shape = batch_size, agent.train_sequence_length
+        if priority_exponent:
+            self.replay: ReplayBuffer = PrioritizedReplayBuffer(
+                *layout, num_steps=self._shape[1], exponent=priority_exponent
+            )
+        else:
+            self.replay = ReplayBuffer(*layout)
+        self._collect_steps, self._updates = collect_steps, updates
+        self._correction, self._reward_limit = importance_exponent, reward_limit
         self.warmup_steps = max(warmup_steps, environment.batch_size * agent.train_sequence_length)
 
     def add_batch(self, trajectory: Trajectory) -> None:
+        if self._reward_limit:
+            trajectory = trajectory._replace(
+                reward=tf.clip_by_value(trajectory.reward, -self._reward_limit, self._reward_limit)
+            )
         self.replay.add_batch(trajectory)
 
     def updates_due(self, steps: tf.Tensor) -> tf.Tensor:
@@ -72,6 +95,15 @@ class ReplayFeed(Feed):
 
     def next_batch(self) -> Trajectory:
         return self.replay.sample(*self._shape)
+
+    def teach(self, agent: Agent) -> LossInfo:
+        if not isinstance(self.replay, PrioritizedReplayBuffer):
+            return super().teach(agent)
+        correction = self._correction(agent.train_step_counter) if callable(self._correction) else self._correction
+        windows, rows, weights = self.replay.sample_by_priority(self._shape[0], tf.cast(correction, tf.float32))
+        info = agent.train(windows, weights)  # type: ignore[call-arg]
+        self.replay.update_priorities(rows, info.extra["errors"])
+        return info
 
 
 class LatestStepFeed(Feed):

@@ -107,6 +107,6 @@ class TrainingLoop(Stateful):
         return self.feed.updates_due(self.steps.result()) - due
 
     def _update(self) -> None:
-        info = self.agent.train(self.feed.next_batch())
+        info = self.feed.teach(self.agent)
         values = [1.0, info.loss, *(info.extra[name] for name in self.agent.diagnostics)]
         self._loss_sums.assign_add(tf.cast(tf.stack(values), tf.float64))

@@ -11,12 +11,15 @@ from matplotlib.figure import Figure
 from benchmarks.runs import DOCS, chosen, publish, tfrl
 
 SEEDS = range(100, 105)  # Tune on seeds below 100.
+DRAWN = "benchmarks.drawn_pendulum:DrawnPendulum-v0"
 
 
 class Task(NamedTuple):
     gymnasium_id: str
     target: float
-    reference: float
+    reference: float | None
+    config: str | None = None  # If it is not the row's name.
+    bindings: tuple[str, ...] = ()
 
 
 TASKS = {
@@ -28,6 +31,10 @@ TASKS = {
     "ppo_cartpole": Task("CartPole-v1", 475, 500),
     "ppo_pendulum": Task("Pendulum-v1", -200, -172),
     "ppo_lunarlander": Task("LunarLander-v3", 230, 242),
+    "sac_pendulum": Task("Pendulum-v1", -165, -157),
+    "tqc_pendulum": Task("Pendulum-v1", -165, -151),
+    "drq_pendulum_pixels": Task(DRAWN, -300, None),
+    "drq_unaugmented": Task(DRAWN, -300, None, "drq_pendulum_pixels", ("SacAgent.augmentation = None",)),
 }
 
 
@@ -35,7 +42,8 @@ def train(config: str, seed: int) -> tuple[float, dict[int, float]]:
     """The export's score on Gymnasium's own environment, and the evaluation curve."""
     with tempfile.TemporaryDirectory() as root:
         flags = f"--root_dir={root}", f"--seed={seed}"
-        tfrl("train", f"--gin_file={config}", *flags)
+        bindings = (f"--gin_param={binding}" for binding in TASKS[config].bindings)
+        tfrl("train", f"--gin_file={TASKS[config].config or config}", *flags, *bindings)
         score = json.loads(tfrl("evaluate", *flags, f"--env={TASKS[config].gymnasium_id}", "--episodes=100", "--json"))
         with Path(root, "metrics.csv").open() as file:
             curve = {int(row["steps"]): float(row["eval_return"]) for row in csv.DictReader(file) if row["eval_return"]}
@@ -59,7 +67,7 @@ def measure(config: str) -> list[str]:
     draw(config, curves)
     reached = f"{sum(score >= task.target for score in scores)} of {len(scores)}"
     listed = ", ".join(f"{score:.1f}" for score in scores)
-    return [f"`{config}`", f"{max(curves[0]):,}", listed, f"{task.target}", reached, f"{task.reference}"]
+    return [f"`{config}`", f"{max(curves[0]):,}", listed, f"{task.target}", reached, f"{task.reference or ''}"]
 
 
 def main() -> None:

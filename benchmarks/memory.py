@@ -4,29 +4,35 @@ import argparse
 import json
 import re
 import statistics
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.runs import publish
+from benchmarks.runs import output, publish
 from benchmarks.speed import REPEATS, steps_a_second
 from tfrl import ReplayFeed, Trainer
 from tfrl.agents import DqnAgent
-from tfrl.environments import CompiledEnvironment
+from tfrl.environments import CompiledEnvironment, FrameStack
 from tfrl.networks import VectorEncoder
 from tfrl.seeding import RandomStream
 from tfrl.specs import BoundedTensorSpec
 
 CAPACITY, FEATURES = 100_000, 1000
+KINDS = {"vectors": "float32 vectors", "frames": "uint8 frames, stacked by 4"}
 
 
 class Noise(CompiledEnvironment):
     """Observations of 4 kB, so that the replay dwarfs everything else."""
 
-    def __init__(self) -> None:
-        super().__init__(tf.TensorSpec([FEATURES]), BoundedTensorSpec([], tf.int64, 0, 1), time_limit=100)
+    def __init__(self, spec: tf.TensorSpec) -> None:
+        super().__init__(spec, BoundedTensorSpec([], tf.int64, 0, 1), time_limit=100)
+
+    def observe(self, state: tf.Tensor) -> tf.Tensor:
+        spec = self.observation_spec()
+        return tf.reshape(tf.bitcast(state, spec.dtype), [-1, *spec.shape])
 
     def initial_state(self, random: RandomStream) -> tf.Tensor:
         return random.uniform([self.batch_size, FEATURES])
@@ -47,13 +53,15 @@ def peak_growth(job: Callable[[], object]) -> float:
     return max(0.0, resident("VmHWM") - before)
 
 
-def megabytes(root: str, more_steps: int) -> dict[str, float]:
-    env = Noise()
+def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
+    env = FrameStack(Noise(tf.TensorSpec([50, 80, 1], tf.uint8))) if frames else Noise(tf.TensorSpec([FEATURES]))
     agent = DqnAgent(env.time_step_spec(), env.action_spec(), encoder=VectorEncoder((16,)))
     made = []
     figures = {"observations": CAPACITY * FEATURES * 4 / 1e6}
     figures["replay"] = peak_growth(
-        lambda: made.append(ReplayFeed(env, agent, capacity=CAPACITY, warmup_steps=CAPACITY - 1000))
+        lambda: made.append(
+            ReplayFeed(env, agent, capacity=CAPACITY, warmup_steps=CAPACITY - 1000, batch_size=16 if frames else 64)
+        )
     )
     options = {"feed": made[0], "eval_interval": None, "progress": False}
     trainer = Trainer(env, agent, root, **options)
@@ -76,22 +84,27 @@ def full_replay_rate(capacity: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--more_steps", type=int, default=100_000, help="steps to take with the replay full")
-    parser.add_argument("--json", action="store_true", help="print the megabytes, and do nothing else")
+    parser.add_argument("--only", choices=KINDS, help="print the megabytes for that kind, and do nothing else")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as root:
-        size = megabytes(root, args.more_steps)
-    if args.json:
-        print(json.dumps(size))
+    if args.only:
+        with tempfile.TemporaryDirectory() as root:
+            print(json.dumps(megabytes(root, args.more_steps, frames=args.only == "frames")))
         return
-    small, large = full_replay_rate(100_000), full_replay_rate(2_000_000)
-    rows = [
-        ["a replay of 400 MB of observations", f"{size['replay']:.0f} MB"],
-        ["saving it, at the peak", f"+{size['saving']:.0f} MB"],
-        ["restoring it, at the peak", f"+{size['restoring']:.0f} MB"],
-        [f"{args.more_steps:,} more steps with it full, at the peak", f"+{size['training']:.0f} MB"],
-        ["`dqn_small` with a full replay of 2,000,000, against 100,000", f"{large / small:.0%} of the speed"],
-    ]
-    publish("speed.md", ["what", "cost"], rows)
+    command = sys.executable, "-m", "benchmarks.memory", f"--more_steps={args.more_steps}"
+    sizes = [json.loads(output(*command, f"--only={kind}")) for kind in KINDS]
+    rows = {
+        "replay": "a replay of 400 MB of observations, each counted once",
+        "saving": "saving it, at the peak",
+        "restoring": "restoring it, at the peak",
+        "training": f"{args.more_steps:,} more steps with it full, at the peak",
+    }
+    publish(
+        "speed.md",
+        ["what", *KINDS.values()],
+        [[row, *(f"+{s[key]:.0f} MB" for s in sizes)] for key, row in rows.items()],
+    )
+    share = full_replay_rate(2_000_000) / full_replay_rate(100_000)
+    publish("speed.md", ["full replay", "speed of `dqn_small`"], [["2,000,000, against 100,000", f"{share:.0%}"]])
 
 
 if __name__ == "__main__":

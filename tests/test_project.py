@@ -21,6 +21,10 @@ def test_the_reinforce_example_learns_its_sequences():
     assert float(python(ROOT / "examples/reinforce_sequences.py").split()[-1]) > 0.95
 
 
+def test_the_augmentation_example_draws_its_picture(tmp_path):
+    assert (tmp_path / python(ROOT / "examples/draw_augmentations.py", cwd=tmp_path).strip()).stat().st_size > 20_000
+
+
 def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tmp_path):
     regrets = dict(
         line.rsplit(maxsplit=1) for line in python(ROOT / "examples/compare_bandits.py", cwd=tmp_path).splitlines()

@@ -61,15 +61,20 @@ class Constant(Policy):
         self._value = tf.constant(action, env.action_spec().dtype)
 
     def _action(self, time_step, policy_state):
-        return tfrl.PolicyStep(tf.fill(tf.shape(time_step.reward), self._value))
+        return tfrl.PolicyStep(tf.fill([tf.size(time_step.reward), *self.action_spec.shape], self._value))
 
 
 class Probe(CompiledEnvironment):
     """The observation is [a coin tossed at reset, steps taken]. `pay(coin, steps, action)` gives the reward."""
 
-    def __init__(self, pay, length=1, time_limit=None, shows_steps=True, batch_size=1):
+    def __init__(self, pay, length=1, time_limit=None, shows_steps=True, batch_size=1, continuous=False):
         self._pay, self._length, self._shown = pay, length, [1.0, float(shows_steps)]
-        super().__init__(TensorSpec([2]), TWO_ACTIONS, time_limit, batch_size)
+        super().__init__(
+            TensorSpec([2]),
+            BoundedTensorSpec([], tf.float32, 0, 1) if continuous else TWO_ACTIONS,
+            time_limit,
+            batch_size,
+        )
 
     def initial_state(self, random):
         return tf.cast(random.integers([self.batch_size, 1], 2), tf.float32) * [1.0, 0.0]

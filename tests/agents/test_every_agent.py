@@ -7,9 +7,10 @@ import tensorflow as tf
 
 import tfrl
 from tests.worlds import snapshot
-from tfrl.agents import PPOAgent, SimpleAC, SimpleQ
-from tfrl.environments import CartPole, Pendulum
-from tfrl.networks import VectorEncoder
+from tfrl.agents import DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
+from tfrl.augmentation import DrQPipeline
+from tfrl.environments import ActionRepeat, CartPole, FrameStack, Pendulum, PixelPendulum
+from tfrl.networks import ContinuousQRQFunction, DiscreteQRQFunction, PixelEncoder, VectorEncoder
 from tfrl.trajectories import restart
 
 REPLAY, ROLLOUT = (
@@ -22,7 +23,30 @@ def with_dropout():
     return keras.Sequential([keras.layers.Dense(8), keras.layers.BatchNormalization(), keras.layers.Dropout(0.3)])
 
 
+def pixels(**options):
+    return FrameStack(ActionRepeat(PixelPendulum(size=12, **options)), 3)
+
+
+def drq():
+    networks = {
+        "critic_network": ContinuousQRQFunction,
+        "encoder": PixelEncoder([(4, 3, 2)], (8,)),
+        "hidden_units": (8,),
+    }
+    return networks | {"augmentation": DrQPipeline(["random_shift"], 2), "n_step_update": 2}
+
+
+def dueling():
+    return {
+        "q_network": lambda encoder, n: DiscreteQRQFunction(encoder, n, 3, dueling=True),
+        "encoder": VectorEncoder((8,)),
+        "augmentation": DrQPipeline(["multiple_amplitude_scaling"], 2),
+    }
+
+
 CASES = {
+    "drq": (pixels, SacAgent, drq, REPLAY),
+    "dueling, prioritised": (CartPole, DqnAgent, dueling, (REPLAY[0], REPLAY[1] | {"priority_exponent": 0.5})),
     "simple_q": (CartPole, SimpleQ, lambda: {"encoder": VectorEncoder((8,)), "exploration_end_batches": 200}, REPLAY),
     "simple_ac": (CartPole, SimpleAC, dict, ROLLOUT),
     "ppo": (CartPole, PPOAgent, lambda: {"encoder": with_dropout()}, ROLLOUT),

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tests.worlds import Probe, small_agent, trained
 from tfrl import ReplayFeed, RolloutFeed
-from tfrl.agents import PPOAgent, SimpleAC, SimpleQ
-from tfrl.networks import DiscreteMeanQFunction, VectorEncoder
+from tfrl.agents import PPOAgent, SacAgent, SimpleAC, SimpleQ
+from tfrl.networks import ContinuousMeanQFunction, ContinuousQRQFunction, DiscreteMeanQFunction, VectorEncoder
 from tfrl.trajectories import restart
 
 
@@ -82,3 +82,20 @@ def test_the_best_action_and_its_value_are_learned(kind, probe):
     trained(env, agent, 16_000, RolloutFeed(env, agent, length=length))
     np.testing.assert_allclose(critic(agent, x), q.max(axis=1), atol=0.03)
     np.testing.assert_equal(q[range(2), agent.policy.action(restart(x)).action], q.max(axis=1))
+
+
+@pytest.mark.parametrize("probe", PROBES)
+@pytest.mark.parametrize("head", [ContinuousMeanQFunction, lambda e: ContinuousQRQFunction(e, 5)], ids=["sac", "tqc"])
+def test_continuous_actions_are_valued_and_the_best_is_approached(head, probe):
+    world, values = PROBES[probe]
+    env, x, q = (
+        Probe(**world, batch_size=2, continuous=True),
+        tf.constant(list(values), tf.float32),
+        np.array([*values.values()]),
+    )
+    options = {"hidden_units": (24,), "gamma": 0.5, "target_update_tau": 0.1, "initial_log_alpha": -6.0}
+    agent = SacAgent(env.time_step_spec(), env.action_spec(), head, None, adam(0.003), adam(), **options)
+    trained(env, agent, 2000, ReplayFeed(env, agent, batch_size=32, warmup_steps=300))
+    np.testing.assert_allclose(agent.critics.compute_value(x, tf.zeros([2, 1])), q.mean(axis=1), atol=0.04)
+    action = agent.policy.action(restart(x)).action.numpy()
+    np.testing.assert_allclose(q[:, 0] + action * (q[:, 1] - q[:, 0]), q.max(axis=1), atol=0.05)

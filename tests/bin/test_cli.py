@@ -154,3 +154,14 @@ def test_help_and_configs_do_not_import_tensorflow():
     program = "import sys; sys.modules['tensorflow'] = None; from tfrl.bin.cli import main; main(sys.argv[1:])"
     assert "evaluate" in python("-c", program, "--help")
     assert "qrdqn_cartpole          QR-DQN balances CartPole" in python("-c", program, "configs")
+
+
+def test_drq_runs_resumes_and_exports_on_pong(tmp_path):
+    small = ["ReplayFeed.capacity=500", "ReplayFeed.warmup_steps=30", "ReplayFeed.batch_size=2"]
+    small += ["Trainer.eval_episodes=1", "Trainer.final_episodes=1"]
+    command = ["train", "--gin_file=drq_atari", f"--root_dir={tmp_path}", *(f"--gin_param={b}" for b in small)]
+    for steps in (35, 40):
+        python("-m", "tfrl", *command, f"--steps={steps}")
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["updates"], summary["mode"]) == (10, "python")
+    assert -21 <= summary["return_mean"] < -15

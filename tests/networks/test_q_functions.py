@@ -164,3 +164,14 @@ def test_pixel_encoders_and_preprocessing_survive_a_keras_file(tmp_path):
     assert_survives_a_keras_file(nets.DiscreteQRQFunction(encoder, 3, 5), [images], tmp_path / "a.keras")
     head = nets.ContinuousQRQFunction(nets.PixelEncoderWithAction(**options), 5)
     assert_survives_a_keras_file(head, [images, TORQUE], tmp_path / "b.keras")
+
+
+@pytest.mark.parametrize("atoms", [1, 5])
+def test_a_dueling_head_adds_the_value_to_the_centred_advantages(compiled, atoms):
+    kind, sizes = (nets.DiscreteMeanQFunction, [3]) if atoms == 1 else (nets.DiscreteQRQFunction, [3, atoms])
+    head = kind.from_config(kind(nets.VectorEncoder(()), *sizes, dueling=True).get_config())
+    x = np.random.default_rng(0).normal(size=(2, 7)).astype("f")
+    head(x)
+    advantages, value = np.split((x @ head.get_weights()[0]).reshape(2, 4, atoms), [3], axis=1)
+    expected = value + advantages - advantages.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(compiled(head)(x).q_value, expected.mean(axis=2), atol=1e-6)

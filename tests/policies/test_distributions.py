@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from scipy import special, stats
 
-from tfrl.policies.distributions import Categorical, Gaussian, distribution_for
+from tfrl.policies.distributions import Categorical, Gaussian, SquashedGaussian, distribution_for
 from tfrl.seeding import RandomStream
 from tfrl.specs import BoundedTensorSpec
 
@@ -38,3 +38,25 @@ def test_gaussian_parameters_are_scaled_to_finite_bounds_only(compiled):
 def test_other_spaces_are_refused(spec):
     with pytest.raises(ValueError, match="PPOAgent needs one array"):
         distribution_for(spec, "PPOAgent")
+
+
+def test_squashed_outputs_are_stretched_to_the_bounds():
+    family = SquashedGaussian(BoundedTensorSpec([2], tf.float32, [0, -2], [5, 1]))
+    modes = family.mode(tf.constant([[-50.0, -50, 0, 0], [0, 0, 0, 0], [50, 50, 0, 0]]))
+    assert modes.numpy().tolist() == [[0, -2], [2.5, -0.5], [5, 1]]
+    assert family.to_unit(modes).numpy().tolist() == [[-1, -1], [0, 0], [1, 1]]
+
+
+def test_far_out_draws_have_finite_log_probabilities_and_gradients(compiled):
+    family, random = SquashedGaussian(BoundedTensorSpec([], tf.float32, -1, 1)), RandomStream(0, "test")
+
+    def draw(parameters):
+        with tf.GradientTape() as tape:
+            tape.watch(parameters)
+            _, log_probability = family.unit_sample(parameters, random)
+        return log_probability, tape.gradient(log_probability, parameters)
+
+    log_probability, gradient = compiled(draw)(tf.constant([[50.0, -5], [-50, -5], [0, 500]]))
+    np.testing.assert_allclose(log_probability[:2], 102, atol=4)
+    np.testing.assert_allclose(gradient[:2, 0], [2, -2])
+    assert np.isfinite(gradient).all()

@@ -62,7 +62,8 @@ def test_save_state_does_not_replace_a_file_that_is_not_a_checkpoint(tmp_path):
     assert (tmp_path / "notes.h5").read_text() == "mine"
 
 
-def test_a_full_replay_is_never_in_memory_twice():
-    megabytes = json.loads(python("-m", "benchmarks.memory", "--json", "--more_steps=1000"))
+@pytest.mark.parametrize("kind", ["vectors", "frames"])
+def test_a_full_replay_is_never_in_memory_twice(kind):
+    megabytes = json.loads(python("-m", "benchmarks.memory", f"--only={kind}", "--more_steps=1000"))
     assert megabytes["replay"] < 1.15 * megabytes["observations"]
     assert max(megabytes["saving"], megabytes["restoring"]) < 0.2 * megabytes["replay"]

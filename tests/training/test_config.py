@@ -1,5 +1,7 @@
 import gin
+import keras
 import pytest
+import tensorflow as tf
 
 from tfrl.training import bindings, config, experiment, shipped
 
@@ -83,3 +85,16 @@ def test_a_binding_that_was_dropped_or_added_is_a_change_and_a_new_default_is_no
     bindings.refuse_changes(stored, "A.x = 1\nA.y = 2", explicit="")
     with pytest.raises(ValueError, match=r"A\.x was 1 and is now not bound; A\.y was not bound and is now 2"):
         bindings.refuse_changes(stored, "A.y = 2", explicit="A.y = 2")
+
+
+@pytest.mark.parametrize("name", ["drq_pendulum_pixels", "qrdqn_cartpole", "ppo_pendulum"])
+def test_one_binding_gives_bfloat16_products_with_float32_weights_losses_and_exports(name, tmp_path, request):
+    request.addfinalizer(lambda: keras.config.set_dtype_policy("float32"))
+    quick = ["Trainer.final_episodes = 1", "Trainer.eval_interval = None", "Trainer.keep_best = False"]
+    trainer = experiment.configure([name], ["Run.mixed_precision = True", *quick]).build(tmp_path)
+    agent, feed = trainer.loop.agent, trainer.loop.feed
+    assert trainer.run((feed.warmup_steps or 2048) + 8)["updates"]
+    graph = tf.function(lambda: feed.teach(agent).loss, autograph=False).get_concrete_function().graph
+    assert "DT_BFLOAT16" in str(graph.as_graph_def())
+    served = tf.saved_model.load(tmp_path / "policy").signatures["serving_default"].outputs
+    assert tf.bfloat16 not in {x.dtype for x in [*graph.outputs, *served, *agent.variables.values()]}

@@ -1,7 +1,10 @@
+import keras
 import pytest
 import tensorflow as tf
 
 from tests.worlds import TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
+from tfrl import RolloutFeed
+from tfrl.agents import PPOAgent
 from tfrl.environments import CartPole, CompiledEnvironment, GymnasiumEnvironment
 from tfrl.networks import PixelEncoder
 from tfrl.training.execution import Compiler
@@ -18,6 +21,10 @@ class Static(CompiledEnvironment):
         return self.initial_state(random), tf.cast(action, tf.float32), action < 0
 
 
+def keras_convolutions():
+    return keras.Sequential([keras.layers.Rescaling(0.01), keras.layers.Conv2D(3, 2), keras.layers.Flatten()])
+
+
 def poisson(coin, steps, action):
     return tf.random.stateless_poisson(coin.shape, [1, 2], lam=1 + coin, dtype=tf.float32)
 
@@ -26,7 +33,8 @@ def poisson(coin, steps, action):
     ("make_env", "options", "mode", "reason"),
     [
         (CartPole, {}, "xla", "one XLA program"),
-        (Static, {"encoder": PixelEncoder([(3, 2, 1)], [4])}, "graph", "convolutions"),
+        (Static, {"encoder": PixelEncoder([(3, 2, 1)], [4])}, "xla", "one XLA program"),
+        (Static, {"encoder": keras_convolutions()}, "graph", "convolutions"),
         (lambda: Probe(poisson), {}, "graph", "no kernel for StatelessRandomPoisson"),
         (lambda: GymnasiumEnvironment(Counter), {}, "python", "calls out to Python"),
     ],
@@ -48,3 +56,12 @@ def test_a_mode_that_is_impossible_or_unknown_is_refused_before_anything_is_writ
     with pytest.raises(ValueError, match="mode must be one of"):
         small_trainer(tmp_path / "run", mode="fast").run(1)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="only a CPU is slow at this")
+def test_a_step_with_its_own_loop_over_keras_convolutions_stays_out_of_xla():
+    env, compiler = Static(), Compiler()
+    agent = PPOAgent(env.time_step_spec(), env.action_spec(), encoder=keras_convolutions())
+    feed = RolloutFeed(env, agent)
+    compiler.step(lambda: feed.teach(agent))
+    assert compiler.mode == "graph"

@@ -11,7 +11,8 @@ from tfrl.training.execution import Compiler, has_kernel, op_types
 @pytest.fixture(params=shipped.descriptions(), scope="module")
 def trainer(request, tmp_path_factory):
     trainer = experiment.configure([request.param]).build(tmp_path_factory.mktemp("run"))
-    if isinstance(env := trainer.loop.environment, GymnasiumEnvironment):  # Its world is on the host; the rest is not.
+    env = getattr(trainer.loop.environment, "environment", trainer.loop.environment)
+    if isinstance(env, GymnasiumEnvironment):  # Its world is on the host. The rest must not be.
         env.simulate = lambda action: env.current_time_step()
     return trainer
 

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfrl.augmentation.base import Augmentation, as_floats, as_type
 from tfrl.faults import check_counts, check_fractions, check_sizes
-from tfrl.ops.fusion import computed_once
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -26,11 +25,11 @@ class RandomShift(Augmentation):
         self.shift_size = shift_size
 
     def augment(self, x: tf.Tensor) -> tf.Tensor:
-        for axis in (1, 2):
-            size, shift = tf.shape(x)[axis], self.random.integers([tf.shape(x)[0], 1], 2 * self.shift_size + 1)
-            source = tf.clip_by_value(tf.range(size) + tf.cast(shift, tf.int32) - self.shift_size, 0, size - 1)
-            x = tf.ensure_shape(tf.gather(x, computed_once(source), axis=axis, batch_dims=1), x.shape)
-        return x
+        def source(axis: int) -> tf.Tensor:
+            shift = tf.cast(self.random.integers([tf.shape(x)[0], 1, 1, 1], 2 * self.shift_size + 1), tf.int32)
+            return tf.clip_by_value(_positions(x, axis, tf.int32) + shift - self.shift_size, 0, x.shape[axis] - 1)
+
+        return _pixels_at(x, source(1), source(2))
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -98,17 +97,23 @@ class RandomRotation(Augmentation):
         down, right = _positions(x, 1) - middle[0], _positions(x, 2) - middle[1]
         row = middle[0] + tf.cos(angle) * down - tf.sin(angle) * right  # Where each pixel comes from: [B,H,W,1].
         column = middle[1] + tf.sin(angle) * down + tf.cos(angle) * right
-        pixels, corners = tf.reshape(x, [-1, height * width, x.shape[3]]), []
+        corners = []
         for near_row, row_weight in _neighbours(row, height):
             for near_column, column_weight in _neighbours(column, width):
-                near = as_floats(tf.gather(pixels, (near_row * width + near_column)[..., 0], batch_dims=1))
+                near = as_floats(_pixels_at(x, near_row, near_column))
                 corners.append(near * tf.cast(row_weight * column_weight, near.dtype))
         return as_type(tf.add_n(corners), x.dtype)
 
 
-def _positions(x: tf.Tensor, axis: int) -> tf.Tensor:
+def _pixels_at(x: tf.Tensor, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
+    """Each sample's pixels at indices that broadcast to [B,H,W,1]. One flat gather spares XLA a transposed copy."""
+    index = (_positions(x, 0, tf.int32) * x.shape[1] + row) * x.shape[2] + column
+    return tf.gather(tf.reshape(x, [-1, x.shape[3]]), index[..., 0])
+
+
+def _positions(x: tf.Tensor, axis: int, dtype: tf.DType = tf.float32) -> tf.Tensor:
     """0, 1, 2 and so on along an image's `axis`, in a shape that broadcasts against `x`."""
-    return tf.reshape(tf.range(tf.shape(x)[axis], dtype=tf.float32), [-1] + [1] * (3 - axis))
+    return tf.reshape(tf.range(tf.shape(x)[axis], dtype=dtype), [-1] + [1] * (3 - axis))
 
 
 def _neighbours(position: tf.Tensor, size: int) -> list[tuple[tf.Tensor, tf.Tensor]]:

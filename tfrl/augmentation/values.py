@@ -64,7 +64,7 @@ class ColorJitter(Augmentation):
         colours = moved(0.0, brightness)
         colours = moved(tf.reduce_mean(_grey(*colours), [1, 2], keepdims=True), contrast)
         colours = moved(_grey(*colours), saturation)
-        return as_type(tf.reshape(tf.stack(_turned(*colours, turn=hue), axis=-1), tf.shape(x)), x.dtype)
+        return as_type(tf.reshape(tf.stack(_turned(hue, *colours), axis=-1), tf.shape(x)), x.dtype)
 
 
 class _AmplitudeScaling(Augmentation):
@@ -100,7 +100,7 @@ def _grey(red: tf.Tensor, green: tf.Tensor, blue: tf.Tensor) -> tf.Tensor:
     return 0.299 * red + 0.587 * green + 0.114 * blue  # ITU-R BT.601.
 
 
-def _turned(red: tf.Tensor, green: tf.Tensor, blue: tf.Tensor, turn: tf.Tensor) -> list[tf.Tensor]:
+def _turned(turn: tf.Tensor, red: tf.Tensor, green: tf.Tensor, blue: tf.Tensor) -> list[tf.Tensor]:
     """Adds `turn` to HSV's hue. `tf.image.adjust_hue` takes only one for the whole batch."""
     top = tf.maximum(tf.maximum(red, green), blue)
     chroma = top - tf.minimum(tf.minimum(red, green), blue)

@@ -8,7 +8,6 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.data.priorities import SumTree
 from tfrl.faults import check, check_counts, check_fractions
-from tfrl.ops.fusion import computed_once
 from tfrl.seeding import RandomStream
 from tfrl.state import Slots, Stateful
 from tfrl.trajectories import StepType, Trajectory
@@ -83,7 +82,7 @@ class ReplayBuffer(Stateful):
         for _ in range(self._frames - 1):  # An episode's first frame stands in for those before it.
             is_first = self._rows.read(sources[0]).step_type == StepType.FIRST
             sources.insert(0, tf.where(is_first, sources[0], (sources[0] - self.batch_size) % self._size))
-        frames = [self._rows.read(computed_once(source)).observation for source in sources]
+        frames = [self._rows.read(source).observation for source in sources]
         return windows._replace(observation=tf.nest.map_structure(lambda *each: tf.concat(each, axis=-1), *frames))
 
     def _rows_at(self, time: tf.Tensor) -> tf.Tensor:

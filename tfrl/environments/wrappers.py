@@ -62,8 +62,8 @@ class FrameStack(Environment):
 
         if not isinstance(spec, BoundedTensorSpec):
             return tf.TensorSpec(stacked(0).shape, spec.dtype)
-        bounds = (stacked(bound) if bound.ndim else bound for bound in (spec.minimum, spec.maximum))
-        return BoundedTensorSpec(stacked(0).shape, spec.dtype, *bounds)
+        low, high = (stacked(bound) if bound.ndim else bound for bound in (spec.minimum, spec.maximum))
+        return BoundedTensorSpec(stacked(0).shape, spec.dtype, low, high)
 
 
 class ActionRepeat(CompiledEnvironment):

@@ -135,10 +135,10 @@ class PixelEncoderWithAction(PixelEncoder, VectorEncoderWithAction):
 class Convolution(keras.layers.Conv2D):
     """Square, channels last, and with no padding."""
 
-    def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
-        if tf.config.list_logical_devices("GPU"):  # There, cuDNN's own gradients are the fast ones.
-            return super().convolution_op(inputs, kernel)
-        return convolve(inputs, tf.convert_to_tensor(kernel), self.strides[0])
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training or tf.config.list_logical_devices("GPU"):  # There, cuDNN's own gradients are the fast ones.
+            return super().call(inputs)
+        return self.activation(convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides[0]) + self.bias)
 
 
 def is_image(observation_spec: Any) -> bool:

@@ -37,5 +37,4 @@ class TargetNetwork(Stateful):
         if self._period == 1:
             follow()
         else:
-            # A loop of one pass or none. The idle branch of a `tf.cond` would copy every weight.
-            tf.while_loop(lambda due: due, lambda _: (follow(), [False])[1], [updates % self._period == 0])
+            tf.cond(updates % self._period == 0, follow, lambda: None)

@@ -1,12 +1,14 @@
 """The one place that decides how a function runs: under XLA, as a graph, or eagerly."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
+Traced = tf.types.experimental.ConcreteFunction
 MODES = ("xla", "graph", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
@@ -42,7 +44,7 @@ class Compiler:
         if self._requested == "eager":
             return _eagerly()(function)
         traced = tf.function(function, autograph=False).get_concrete_function(*signature)
-        self.mode, self.reason = self._choose(op_types(traced), is_loop)
+        self.mode, self.reason = self._choose(traced, is_loop)
         if self.mode == "xla":
             return tf.function(
                 lambda *args: traced(*args), input_signature=signature, jit_compile=True, autograph=False
@@ -51,23 +53,35 @@ class Compiler:
             raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
         return traced
 
-    def _choose(self, ops: set[str], is_loop: bool) -> tuple[str, str]:
+    def _choose(self, traced: Traced, is_loop: bool) -> tuple[str, str]:
+        ops = op_types(traced)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
         if missing := sorted(op for op in ops if not has_kernel(op, "XLA_CPU_JIT")):
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
-        if is_loop and self._requested != "xla" and ops & _SLOW_IN_LOOPS and not tf.config.list_logical_devices("GPU"):
+        on_cpu = not tf.config.list_logical_devices("GPU")
+        if on_cpu and self._requested != "xla" and ops & _SLOW_IN_LOOPS and (is_loop or _loops_over_slow_ops(traced)):
             return "graph", "on a CPU, the gradients of Keras' convolutions are slow inside an XLA loop"
         return "xla", "the whole loop is one XLA program"
 
 
-def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:
+def op_types(traced: Traced) -> set[str]:
     """The kinds of op in a traced function, and in every function that it calls."""
     graph = traced.graph.as_graph_def()
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     return {node.op for node in nodes} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
+
+
+def _loops_over_slow_ops(traced: Traced) -> bool:
+    """Whether a step has such a loop of its own, as PPO has over its minibatches."""
+    graph = traced.graph.as_graph_def()
+    nodes = {function.signature.name: function.node_def for function in graph.library.function}
+    bodies = [
+        node.attr["body"].func.name for node in itertools.chain(graph.node, *nodes.values()) if "body" in node.attr
+    ]
+    return any(node.op in _SLOW_IN_LOOPS for body in bodies for node in nodes[body])
 
 
 def has_kernel(op: str, device_type: str) -> bool:

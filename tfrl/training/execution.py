@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-Traced = tf.types.experimental.ConcreteFunction
+
 MODES = ("xla", "graph", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
@@ -53,7 +53,7 @@ class Compiler:
             raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
         return traced
 
-    def _choose(self, traced: Traced, is_loop: bool) -> tuple[str, str]:
+    def _choose(self, traced: tf.types.experimental.ConcreteFunction, is_loop: bool) -> tuple[str, str]:
         ops = op_types(traced)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
@@ -67,14 +67,14 @@ class Compiler:
         return "xla", "the whole loop is one XLA program"
 
 
-def op_types(traced: Traced) -> set[str]:
+def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:
     """The kinds of op in a traced function, and in every function that it calls."""
     graph = traced.graph.as_graph_def()
     nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
     return {node.op for node in nodes} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
 
 
-def _loops_over_slow_ops(traced: Traced) -> bool:
+def _loops_over_slow_ops(traced: tf.types.experimental.ConcreteFunction) -> bool:
     """Whether a step has such a loop of its own, as PPO has over its minibatches."""
     graph = traced.graph.as_graph_def()
     nodes = {function.signature.name: function.node_def for function in graph.library.function}

@@ -41,11 +41,11 @@ def decayed(sums: Sums, factor: tf.Tensor | float) -> Sums:
 def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     """Adds row x[i], with target y[i], to the sums of model[i].
 
-    Rows are dealt into a hand for each model, so that one batched product does the work. A model with more than twice
+    Rows are dealt into a hand for each model, so that one batched product does the work. A model with more than three times
     its share of the rows needs further deals.
     """
     rows, models = tf.size(model), sums.energy.shape[0]
-    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 2 * rows // models))
+    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 3 * rows // models))
     order = tf.argsort(model, stable=True)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
     starts = tf.cumsum(counts, exclusive=True)

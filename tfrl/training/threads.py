@@ -1,16 +1,21 @@
-"""How TensorFlow and XLA use the processor's cores."""
+"""How TensorFlow and XLA use the processor's cores and memory."""
 
+import ctypes
 import os
+import platform
 
 import tensorflow as tf
 
 from tfrl.faults import check_counts
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
 
 def use_threads(count: int) -> None:
     """Gives TensorFlow `count` threads, or with 0 one a core. Call it before any other use of TensorFlow.
 
-    It adds to `XLA_FLAGS`, in front of any flags of your own, which therefore win.
+    It adds to `XLA_FLAGS`, in front of any flags of your own, which therefore win. It also has glibc keep
+    freed memory for reuse.
     """
     check_counts(0, threads=count)
     if count:
@@ -20,3 +25,7 @@ def use_threads(count: int) -> None:
     if count == 1:  # This schedule is one chain, so XLA never wakes its pool's thread to share the work.
         flags.append("--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")]).strip()
+    if platform.libc_ver()[0] == "glibc":
+        # Each XLA launch allocates its scratch memory anew. Mapping it afresh takes a third of an update on pixels.
+        for option, value in {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}.items():
+            ctypes.CDLL(None).mallopt(option, value)

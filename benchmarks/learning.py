@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks.runs import DOCS, chosen, publish, tfrl
 
 SEEDS = range(100, 105)  # Tune on seeds below 100.
+DATA = os.environ.get("TFRL_DATA", "data")  # The folder with the expert logs.
 DRAWN = "benchmarks.drawn_pendulum:DrawnPendulum-v0"
 
 
@@ -33,6 +35,8 @@ TASKS = {
     "ppo_lunarlander": Task("LunarLander-v3", 230, 242),
     "sac_pendulum": Task("Pendulum-v1", -165, -157),
     "tqc_pendulum": Task("Pendulum-v1", -165, -151),
+    "cql_cartpole": Task("CartPole-v1", 475, 495, bindings=(f"Log.source = '{DATA}/expert_cartpole.npz'",)),
+    "cql_pendulum": Task("Pendulum-v1", -200, -150, bindings=(f"Log.source = '{DATA}/expert_pendulum.npz'",)),
     "drq_pendulum_pixels": Task(DRAWN, -300, None),
     "drq_unaugmented": Task(DRAWN, -300, None, "drq_pendulum_pixels", ("SacAgent.augmentation = None",)),
 }
@@ -56,7 +60,7 @@ def draw(config: str, curves: list[dict[int, float]]) -> None:
     for seed, curve in zip(SEEDS, curves, strict=True):
         axes.plot(list(curve), list(curve.values()), linewidth=1, label=f"seed {seed}")
     axes.axhline(TASKS[config].target, color="black", linestyle=":", label="target")
-    axes.set(title=config, xlabel="environment steps", ylabel="evaluation return")
+    axes.set(title=config, xlabel="steps", ylabel="evaluation return")
     axes.legend(fontsize="small")
     figure.savefig(DOCS / f"images/{config}.png")
 

@@ -18,6 +18,7 @@ SIZES = {
     "dqn_gymnasium": (64, 64, None),
     "qr_small": (64, 64, 32),
     "qr_wide": (256, 256, 200),
+    "cql_offline": (256, 256, 32),
     "qr_pixels": (None, 32, 200),
 }
 # Each bandit workload's batch size, features and arms.
@@ -128,7 +129,7 @@ def d3rlpy(workload: str) -> float:
         rewards=np.ones(rows),
         terminals=np.arange(1, rows + 1) % 200 == 0,
     )
-    agent = d3.algos.DQNConfig(
+    agent = (d3.algos.DiscreteCQLConfig if workload == "cql_offline" else d3.algos.DQNConfig)(
         batch_size=batch_size,
         learning_rate=LEARNING_RATE,
         target_update_interval=TARGET_PERIOD,

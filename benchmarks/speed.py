@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.calls import CALLS
@@ -51,6 +52,7 @@ WORKLOADS = {
     "qr_small": (["SB3", "d3rlpy"], []),
     "qr_wide": (["SB3", "d3rlpy"], []),
     "qr_pixels": (["d3rlpy"], []),
+    "cql_offline": (["d3rlpy"], []),
     "tqc": (["SBX", "SB3"], ["rejax's SAC"]),
     "tqc_bfloat16": (["SBX"], []),
     "ppo": (["rejax", "SB3", "SBX"], []),
@@ -80,6 +82,11 @@ def run_peer(name: str, workload: str, threads: int) -> float:
 def steps_a_second(workload: str, *flags: str, after: int = 0) -> float:
     """The rate from the first row logged `after` that step to the last: with logging, and without compiling."""
     with tempfile.TemporaryDirectory() as root:
+        if workload == "cql_offline":
+            random, log = np.random.default_rng(0), Path(root, "log.npz")
+            rows = {"observation": random.normal(size=(1000, 4)), "action": random.integers(2, size=1000)}
+            np.savez(log, **rows, reward=np.ones(1000), terminal=np.arange(1, 1001) % 200 == 0)
+            flags += (f"--gin_param=Log.source={str(log)!r}",)
         tfrl("train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}", *flags)
         events = EventAccumulator(root, {"tensors": 0}).Reload().Tensors("updates")
     first, *_, last = (event for event in events if event.step > after)

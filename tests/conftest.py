@@ -4,6 +4,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Or code that a user's tf.function cannot convert only warns.
 
 import hypothesis
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -26,3 +27,14 @@ WRAPPERS = {
 def compiled(request):
     """Wraps a function in each way that users do."""
     return WRAPPERS[request.param]
+
+
+@pytest.fixture(scope="session")
+def small_logs(tmp_path_factory):
+    """The bindings that give a shipped config a small log of noise, if it needs one."""
+    folder, random = tmp_path_factory.mktemp("logs"), np.random.default_rng(0)
+    shared = {"rewards": random.random(40), "episode_starts": np.arange(40) % 10 == 0}
+    np.savez(folder / "cql_cartpole", obs=random.random((40, 4)), actions=np.arange(40) % 2, **shared)
+    np.savez(folder / "cql_pendulum", obs=random.random((40, 3)), actions=random.random((40, 1)), **shared)
+    np.savez(folder / "bandit_from_log", feature_a=["x", "y"] * 20, action=np.arange(40) % 3, reward=shared["rewards"])
+    return lambda name: [f"Log.source='{path}'" for path in folder.glob(f"{name}.npz")]

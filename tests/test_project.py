@@ -25,6 +25,19 @@ def test_the_augmentation_example_draws_its_picture(tmp_path):
     assert (tmp_path / python(ROOT / "examples/draw_augmentations.py", cwd=tmp_path).strip()).stat().st_size > 20_000
 
 
+def test_on_mostly_random_play_cql_beats_cloning(tmp_path):
+    lines = python(ROOT / "examples/offline_cartpole.py", cwd=tmp_path).splitlines()
+    logged, cloning, cql = (float(line.split()[-1]) for line in lines)
+    assert cql > 2 * max(logged, cloning)
+
+
+def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(tmp_path):
+    printed = python(ROOT / "examples/bandit_from_csv.py", cwd=tmp_path)
+    robust, logged = (float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("doubly robust", "logging policy"))
+    assert robust > 1.4 * logged
+    assert "Learned from 1,000 rewards" in printed
+
+
 def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tmp_path):
     regrets = dict(
         line.rsplit(maxsplit=1) for line in python(ROOT / "examples/compare_bandits.py", cwd=tmp_path).splitlines()

@@ -14,7 +14,7 @@ from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
 from tfrl.training.execution import Compiler
-from tfrl.training.feeds import default_feed
+from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 
 TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
@@ -135,7 +135,7 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
 
 def trained(env, agent, steps, feed=None):
     """The loop alone, with no run folder."""
-    loop = TrainingLoop(env, agent, feed or default_feed(agent)(env, agent), ())
+    loop = TrainingLoop(env, agent, feed or default_feed(env, agent)(env, agent), ())
     loop.compile(Compiler())(tf.constant(steps, tf.int64))
     loop.faults.raise_first()
     return loop

@@ -4,14 +4,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfrl.logs import Log
     from tfrl.training.checkpoints import restore_state, save_state
+    from tfrl.training.estimate import estimate
     from tfrl.training.export import export_policy
     from tfrl.training.feeds import ReplayFeed, RolloutFeed
+    from tfrl.training.log_feed import LogFeed
     from tfrl.training.threads import use_threads
     from tfrl.training.trainer import Trainer
     from tfrl.trajectories import PolicyStep, StepType, TimeStep, Trajectory
 
 __all__ = [
+    "Log",
+    "LogFeed",
     "PolicyStep",
     "ReplayFeed",
     "RolloutFeed",
@@ -19,6 +24,7 @@ __all__ = [
     "TimeStep",
     "Trainer",
     "Trajectory",
+    "estimate",
     "export_policy",
     "restore_state",
     "save_state",
@@ -26,6 +32,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Log": "logs",
+    "LogFeed": "training.log_feed",
+    "estimate": "training.estimate",
     "ReplayFeed": "training.feeds",
     "RolloutFeed": "training.feeds",
     "Trainer": "training.trainer",

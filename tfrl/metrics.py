@@ -181,6 +181,8 @@ class SuboptimalArmsMetric(_DecisionAverage):
 
 def standard_metrics(environment: Any) -> list[Metric]:
     """What every run on this environment logs."""
+    if environment.offline:
+        return []
     if environment.episodic:
         return [NumberOfEpisodes(), AverageReturnMetric(batch_size=environment.batch_size)]
     if not environment.knows_regret:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 
@@ -71,6 +72,22 @@ class Slots(Stateful):
                 slot.assign(value)
             else:
                 slot.scatter_update(tf.IndexedSlices(value, rows))
+
+
+class FixedRows:
+    """Like `Slots`, but filled from arrays for good. They are not state, so no checkpoint holds them."""
+
+    def __init__(self, spec: Any, arrays: Any) -> None:
+        self._spec, self._values = spec, tf.nest.map_structure(_shared, arrays)
+
+    def read(self, rows: tf.Tensor) -> Any:
+        return tf.nest.map_structure(lambda x, leaf: tf.cast(tf.gather(x, rows), leaf.dtype), self._values, self._spec)
+
+
+def _shared(array: np.ndarray) -> tf.Tensor:
+    """On a CPU, a tensor in the array's own memory, if that is aligned as TensorFlow needs."""
+    usable = array.size and array.flags.c_contiguous and array.ctypes.data % 64 == 0
+    return tf.identity(tf.experimental.dlpack.from_dlpack(array.__dlpack__()) if usable else array)
 
 
 def _stored_type(dtype: tf.DType) -> tf.DType:

@@ -5,7 +5,7 @@ import tensorflow as tf
 from scipy import special
 
 from tests.worlds import Counter, snapshot, trained
-from tfrl import RolloutFeed, Trajectory
+from tfrl import ReplayFeed, RolloutFeed, Trajectory
 from tfrl.agents import PPOAgent
 from tfrl.drivers import DynamicStepDriver
 from tfrl.environments import Acrobot, CartPole, GymnasiumEnvironment
@@ -124,6 +124,7 @@ def test_images_get_one_shared_encoder():
         ({"lambda_value": 2}, "lambda_value"),
         ({"actor_net": keras.layers.Dense(5)}, r"actor must give \[B,2\]"),
         ({"value_net": keras.layers.Dense}, "value_net must be a Keras layer"),
+        ({"optimizer": keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())}, "does not scale losses"),
         ({"optimizer": keras.optimizers.Adam}, "with parentheses"),
     ],
 )
@@ -131,3 +132,11 @@ def test_bad_arguments_are_named(options, cause):
     env = CartPole()
     with pytest.raises(ValueError, match=cause):
         PPOAgent(env.time_step_spec(), env.action_spec(), **options)
+
+
+def test_the_ratio_is_that_of_the_policy_that_acted_despite_dropout_and_a_replay_is_refused():
+    env, actor = CartPole(batch_size=3), keras.Sequential([keras.layers.Dropout(0.5), keras.layers.Dense(2)])
+    agent = PPOAgent(env.time_step_spec(), env.action_spec(), keras.optimizers.SGD(0.0), actor)
+    assert trained(env, agent, 100, RolloutFeed(env, agent, length=20)).figures()["kl"] == pytest.approx(0, abs=1e-7)
+    with pytest.raises(ValueError, match="cannot use a ReplayFeed"):
+        ReplayFeed(env, agent)

@@ -104,3 +104,21 @@ def test_acting_sees_no_augmentation():
 def test_bad_arguments_are_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         SacAgent(STEP_SPEC, **{"action_spec": BOUNDS} | options)
+
+
+def test_critics_may_share_a_functional_encoder_with_a_bfloat16_penalty():
+    inputs = [keras.Input([6]), keras.Input([2])]
+    layer = keras.layers.Dense(4, activity_regularizer="l2", dtype="mixed_bfloat16")
+    encoder = keras.Model(inputs, layer(keras.layers.concatenate(inputs)))
+    agent, before = (
+        SacAgent(STEP_SPEC, BOUNDS, [ContinuousMeanQFunction(encoder) for _ in range(2)]),
+        layer.kernel.numpy(),
+    )
+    agent.train(WINDOWS)
+    assert np.abs(layer.kernel.numpy() - before).max() == pytest.approx(1e-3, 0.01)  # One step of Adam.
+
+
+def test_beside_a_user_s_actor_on_images_the_critics_still_convolve():
+    actor = keras.Sequential([keras.layers.Rescaling(0.01), keras.layers.Flatten(), keras.layers.Dense(4)])
+    agent = SacAgent(specs.time_step_spec(tf.TensorSpec([36, 36, 1], tf.uint8)), BOUNDS, actor_network=actor)
+    assert agent.critics.heads[0].weights[0].shape == (8, 8, 1, 32)

@@ -59,3 +59,8 @@ def test_type_names_are_resolved():
 def test_mistakes_are_named(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_a_mean_of_uint8_views_does_not_overflow():
+    x = np.full((1, 4, 4, 1), 200, np.uint8)
+    assert np.all(DrQPipeline(["random_shift"], 2).process(lambda x: x, {"x": x}, ["x"]) == 200)

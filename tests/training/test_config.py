@@ -54,8 +54,8 @@ def test_later_files_bindings_and_flags_win(tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped.descriptions())
-def test_the_operative_config_builds_the_same_run(name, tmp_path):
-    experiment.configure([name]).build(tmp_path)
+def test_the_operative_config_builds_the_same_run(name, tmp_path, small_logs):
+    experiment.configure([name], small_logs(name)).build(tmp_path)
     (tmp_path / "config.gin").write_text(text := gin.operative_config_str())
     experiment.configure([tmp_path / "config.gin"]).build(tmp_path)
     assert gin.operative_config_str() == text

@@ -9,8 +9,8 @@ from tfrl.training.execution import Compiler, has_kernel, op_types
 
 
 @pytest.fixture(params=shipped.descriptions(), scope="module")
-def trainer(request, tmp_path_factory):
-    trainer = experiment.configure([request.param]).build(tmp_path_factory.mktemp("run"))
+def trainer(request, tmp_path_factory, small_logs):
+    trainer = experiment.configure([request.param], small_logs(request.param)).build(tmp_path_factory.mktemp("run"))
     env = getattr(trainer.loop.environment, "environment", trainer.loop.environment)
     if isinstance(env, GymnasiumEnvironment):  # Its world is on the host. The rest must not be.
         env.simulate = lambda action: env.current_time_step()

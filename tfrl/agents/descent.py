@@ -22,7 +22,9 @@ class Descent(Stateful):
         self.optimizer, self._clipping = keras.optimizers.get(optimizer), clipping
         if self.optimizer.built:
             raise ValueError("this optimizer already trains other weights: make a new one for each use")
-        self._weights = list(weights)
+        if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
+            raise ValueError("tfrl does not scale losses: use the plain optimizer, with mixed_bfloat16 and not float16")
+        self._weights = list({id(weight): weight for weight in weights}.values())  # Networks may share layers.
         self.optimizer.build(self._weights)
 
     def gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo]:
@@ -46,3 +48,8 @@ class Descent(Stateful):
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """The mean of the rows [B] that have weight 1, or 0 if none has."""
     return tf.reduce_sum(weights * values) / tf.maximum(tf.reduce_sum(weights), 1.0)
+
+
+def penalties(*layers: keras.Layer) -> tf.Tensor:
+    """The sum of the layers' regularisers, in float32."""
+    return sum(tf.cast(penalty, tf.float32) for layer in layers for penalty in layer.losses)

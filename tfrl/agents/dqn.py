@@ -9,8 +9,10 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.bootstrap import Bootstrap
-from tfrl.agents.descent import Descent
+from tfrl.agents.conservative import discrete_penalty
+from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.augmentation import AugmentationPipeline
+from tfrl.faults import check_sizes
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
@@ -34,6 +36,7 @@ class DqnAgent(Agent):
         target_update_period: Updates between those moves.
         gamma: The discount factor.
         double_q: Whether the online network picks the action that the target network values.
+        conservative_weight: That of CQL's penalty on values of actions that the data lack. It is for logs.
         gradient_clipping: A limit on the gradient's global norm.
         seed: Fixes exploration, and the weights of tfrl layers that are not built yet.
     """
@@ -53,11 +56,13 @@ class DqnAgent(Agent):
         target_update_period: int = 250,
         gamma: float = 0.99,
         double_q: bool = True,
+        conservative_weight: float = 0.0,
         gradient_clipping: float | None = None,
         seed: int = 0,
     ) -> None:
         self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
-        self.double_q = double_q
+        check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
+        self.double_q, self._conservative_weight = double_q, conservative_weight
 
         with seeded_layers(seed):
             self.q_network = _built_head(q_network, encoder, time_step_spec, action_spec)
@@ -80,8 +85,14 @@ class DqnAgent(Agent):
         best = tf.argmax(picker.compute_expected_q(batch.next_observation), axis=-1)  # [B]
         target = self._target_q.compute_target(batch.next_observation, best)  # [B,N]
         batch = batch._replace(action=batch.action - self.action_spec.minimum)
-        loss, extra = self._bootstrap.loss(self._q.compute_error, batch, target, weights, training)
-        return LossInfo(loss + sum(self.q_network.losses), extra)
+        output = self.q_network(batch.observation, training=training)  # One pass serves the error and the penalty.
+        q = self.q_network.forwarder_class(lambda *_, **__: output)
+        loss, extra = self._bootstrap.loss(q.compute_error, batch, target, weights, training)
+        if self._conservative_weight:
+            loss += self._conservative_weight * weighted_mean(
+                discrete_penalty(output.q_value, batch.action), batch.weight
+            )
+        return LossInfo(loss + penalties(self.q_network), extra)
 
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         self.target_network.update(self.train_step_counter)

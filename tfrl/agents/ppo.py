@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfrl.agents.base import Agent, LossInfo
-from tfrl.agents.descent import Descent, weighted_mean
+from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
 from tfrl.faults import check_counts, check_fractions, check_sizes
 from tfrl.networks.actor_critic import ActorCritic, build_actor_critic, parameters_and_values
@@ -116,6 +116,9 @@ class PPOAgent(Agent):
     def loss(self, rows: Rows, training: bool = False) -> LossInfo:
         """Equations 7 and 9."""
         parameters, value = parameters_and_values(self.model, self._actor.inputs(rows.observation), training)
+        if training and self.model.non_trainable_variables:
+            # Dropout or batch statistics would make it another policy than the one that acted, and the ratio wrong.
+            parameters, _ = parameters_and_values(self.model, self._actor.inputs(rows.observation))
         log_ratio = self.distribution.log_probability(parameters, rows.drawn.sample) - rows.drawn.log_probability
         ratio = tf.exp(tf.minimum(log_ratio, 20.0))  # An overflow would make a clipped row's zero gradient NaN.
         clipped = tf.clip_by_value(ratio, 1 - self._clip, 1 + self._clip)
@@ -128,7 +131,7 @@ class PPOAgent(Agent):
         }
         means = {name: weighted_mean(values, rows.weight) for name, values in each.items()}
         loss = means["policy_loss"] + self._value_weight * means["value_loss"] - self._entropy_weight * means["entropy"]
-        return LossInfo(loss + sum(self.model.losses), means)
+        return LossInfo(loss + penalties(self.model), means)
 
     def train(self, experience: Trajectory) -> LossInfo:
         """Makes `num_epochs · num_minibatches` updates on a rollout of `collect_policy`, and returns their means."""

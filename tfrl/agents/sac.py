@@ -1,5 +1,6 @@
 """Soft actor-critic (Haarnoja et al., 2018). With quantile critics it is TQC (Kuznetsov et al., 2020)."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +10,18 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.bootstrap import Bootstrap
-from tfrl.agents.descent import Descent, weighted_mean
+from tfrl.agents.conservative import continuous_penalty
+from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.data import Transition
-from tfrl.faults import check_counts
-from tfrl.networks import ContinuousMeanQFunction, PixelEncoder, VectorEncoder, VectorEncoderWithAction
+from tfrl.faults import check_counts, check_sizes
+from tfrl.networks import (
+    ContinuousMeanQFunction,
+    PixelEncoder,
+    PixelEncoderWithAction,
+    VectorEncoder,
+    VectorEncoderWithAction,
+)
 from tfrl.networks.actor_critic import Head, dense_head
 from tfrl.networks.encoders import is_image
 from tfrl.networks.ensembles import Critics
@@ -48,6 +56,7 @@ class SacAgent(Agent):
         gamma: The discount factor.
         target_entropy: What the temperature steers to. The default is minus the number of elements in an action.
         initial_log_alpha: The log of the first temperature.
+        conservative_weight: That of CQL's penalty on values of actions that the data lack. It is for logs.
         gradient_clipping: A limit on the global norm of each network's gradient.
         seed: Fixes the draws, and the weights of tfrl layers that are not built yet.
     """
@@ -75,24 +84,32 @@ class SacAgent(Agent):
         gamma: float = 0.99,
         target_entropy: float | None = None,
         initial_log_alpha: float = 0.0,
+        conservative_weight: float = 0.0,
         gradient_clipping: float | None = None,
         seed: int = 0,
     ) -> None:
         check_counts(1, n_critics=n_critics)
+        check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
+        self._conservative_weight = conservative_weight
         self._actions, self._random = SquashedGaussian(action_spec), RandomStream(seed, "actor updates")
         self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
         self._target_entropy = -self._actions.size if target_entropy is None else float(target_entropy)
         self.log_alpha = keras.Variable(float(initial_log_alpha), dtype="float32")
 
         with seeded_layers(seed):
-            if encoder is None and actor_network is None and is_image(time_step_spec.observation):
-                encoder = PixelEncoder(layer_norm=True)
+            pixels = encoder is None and is_image(time_step_spec.observation)
+            if pixels and actor_network is None and callable(critic_network):
+                encoder, pixels = PixelEncoder(layer_norm=True), False
+            # Beside a user's network on images, a default one has convolutions of its own.
+            body, critic_body = (
+                (PixelEncoder, PixelEncoderWithAction) if pixels else (VectorEncoder, VectorEncoderWithAction)
+            )
             self.encoder = encoder
-            self.actor = actor_network or dense_head(VectorEncoder(hidden_units), self._actions.n_parameters, 0.01)
+            self.actor = actor_network or dense_head(body(hidden_units=hidden_units), self._actions.n_parameters, 0.01)
             if isinstance(critic_network, keras.Layer):
                 raise ValueError("critic_network must be a head's class, or a list of heads; got one head")
             if callable(critic_network):
-                critic_network = [critic_network(VectorEncoderWithAction(hidden_units)) for _ in range(n_critics)]
+                critic_network = [critic_network(critic_body(hidden_units=hidden_units)) for _ in range(n_critics)]
             features = self._features(specs.zeros(time_step_spec.observation, 1))
             example = features, tf.zeros([1, self._actions.size])
             self.critics = Critics(critic_network, example, dropped_quantiles, target_update_tau, target_update_period)
@@ -119,14 +136,20 @@ class SacAgent(Agent):
         now = self._features(batch.observation, training)
         batch = batch._replace(observation=now, action=self._actions.to_unit(batch.action))
         loss, extra = self._bootstrap.loss(self.critics.online.compute_error, batch, target, weights, training)
-        return LossInfo(loss + sum(penalty for layer in self._valued for penalty in layer.losses), extra)
+        if self._conservative_weight:
+            values = functools.partial(self.critics.online.compute_expected_q, reduction="none")
+            penalty = continuous_penalty(
+                values, now, batch.action, self.actor(now, training=False), self._actions, self._random
+            )
+            loss += self._conservative_weight * weighted_mean(penalty, batch.weight)
+        return LossInfo(loss + penalties(*self._valued), extra)
 
     def actor_loss(self, features: Any, real: tf.Tensor, training: bool = False) -> LossInfo:
         """The mean of `α · log π − Q` at freshly drawn actions."""
         action, log_probability = self._actions.unit_sample(self.actor(features, training=training), self._random)
         costs = tf.exp(self.log_alpha) * log_probability - self.critics.compute_value(features, action)
         entropy = -weighted_mean(log_probability, real)
-        return LossInfo(weighted_mean(costs, real) + sum(self.actor.losses), {"entropy": entropy})
+        return LossInfo(weighted_mean(costs, real) + penalties(self.actor), {"entropy": entropy})
 
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         """One update of the critics, the actor and the temperature, all from the weights as they stand."""

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
-from tfrl.agents.descent import Descent, weighted_mean
+from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
 from tfrl.faults import check_fractions
 from tfrl.networks.actor_critic import ActorCritic, build_actor_critic, parameters_and_values
@@ -65,7 +65,7 @@ class SimpleAC(Agent):
         # To the actor, δ is a score. A gradient through it would drag the critic by log π.
         score = self._actions.log_probability(logits, batch.action) * tf.stop_gradient(error)
         cost = weighted_mean(tf.square(error) - score, batch.weight)
-        return LossInfo(cost + sum(self.model.losses), {"cost": cost})
+        return LossInfo(cost + penalties(self.model), {"cost": cost})
 
     def train(self, experience: Trajectory) -> LossInfo:
         info = self.descent.step(lambda: self.loss(experience, training=True))

@@ -27,7 +27,7 @@ class RandomShift(Augmentation):
     def augment(self, x: tf.Tensor) -> tf.Tensor:
         def source(axis: int) -> tf.Tensor:
             shift = tf.cast(self.random.integers([tf.shape(x)[0], 1, 1, 1], 2 * self.shift_size + 1), tf.int32)
-            return tf.clip_by_value(_positions(x, axis, tf.int32) + shift - self.shift_size, 0, x.shape[axis] - 1)
+            return tf.clip_by_value(_positions(x, axis, tf.int32) + shift - self.shift_size, 0, tf.shape(x)[axis] - 1)
 
         return _pixels_at(x, source(1), source(2))
 
@@ -107,7 +107,7 @@ class RandomRotation(Augmentation):
 
 def _pixels_at(x: tf.Tensor, row: tf.Tensor, column: tf.Tensor) -> tf.Tensor:
     """Each sample's pixels at indices that broadcast to [B,H,W,1]. One flat gather spares XLA a transposed copy."""
-    index = (_positions(x, 0, tf.int32) * x.shape[1] + row) * x.shape[2] + column
+    index = (_positions(x, 0, tf.int32) * tf.shape(x)[1] + row) * tf.shape(x)[2] + column
     return tf.gather(tf.reshape(x, [-1, x.shape[3]]), index[..., 0])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.augmentation import geometry, values
-from tfrl.augmentation.base import Augmentation
+from tfrl.augmentation.base import Augmentation, as_floats
 from tfrl.faults import check_counts
 from tfrl.state import Stateful
 
@@ -71,7 +71,9 @@ class AugmentationPipeline(Stateful):
             func(**{name: self.transform(value) if name in targets else value for name, value in inputs.items()})
             for _ in range(self.n_mean)
         ]
-        return tf.nest.map_structure(lambda *each: sum(each[1:], each[0]) / self.n_mean, *results)
+        return tf.nest.map_structure(
+            lambda *each: tf.add_n([as_floats(tf.convert_to_tensor(x)) for x in each]) / len(each), *results
+        )
 
 
 class DrQPipeline(AugmentationPipeline):

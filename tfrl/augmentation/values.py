@@ -32,7 +32,8 @@ class ColorJitter(Augmentation):
     """Changes the brightness, contrast, saturation and hue of stacked RGB frames, in that order.
 
     The first three are factors on the distance from black, from the frame's mean grey, and from the pixel's own grey.
-    Hue turns by a share of the colour wheel. White is 255 for integers, and for floats 1 or a higher peak.
+    Hue turns by a share of the colour wheel. Integers stay in 0 to 255, and floats in 0 to 1 or
+    the sample's own range if that is wider.
     """
 
     TYPE = "color_jitter"
@@ -56,12 +57,13 @@ class ColorJitter(Augmentation):
         brightness, contrast, saturation, hue = (self.draw(x, *bounds) for bounds in self.get_params().values())
         values = tf.cast(x, tf.float32)
         white = tf.maximum(tf.reduce_max(values, [1, 2, 3], keepdims=True), 1) if x.dtype.is_floating else 255.0
+        black = tf.minimum(tf.reduce_min(values, [1, 2, 3], keepdims=True), 0)
         colours = [values[..., i::3] for i in range(3)]  # Red, green and blue, each [B,H,W,frames].
 
         def moved(origin: Any, factor: tf.Tensor) -> list[tf.Tensor]:
-            return [tf.minimum(tf.maximum(origin + factor * (colour - origin), 0), white) for colour in colours]
+            return [tf.minimum(tf.maximum(origin + factor * (colour - origin), black), white) for colour in colours]
 
-        colours = moved(0.0, brightness)
+        colours = moved(black, brightness)
         colours = moved(tf.reduce_mean(_grey(*colours), [1, 2], keepdims=True), contrast)
         colours = moved(_grey(*colours), saturation)
         return as_type(tf.reshape(tf.stack(_turned(hue, *colours), axis=-1), tf.shape(x)), x.dtype)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from tfrl.bin import log_commands
 from tfrl.training import shipped
 
 
@@ -21,11 +22,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tfrl", description="Reinforcement learning on TensorFlow and Keras 3.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, action: Any, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, action: Any, summary: str, in_folder: bool = True) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(action=action, traceback=False)
-        if name != "configs":
+        added.set_defaults(run=action, traceback=False)
+        if in_folder:
             added.add_argument("--root_dir", required=True, help="the run folder")
+        if name != "configs":
             added.add_argument("--traceback", action="store_true", help="show an error's whole traceback")
         return added
 
@@ -35,7 +37,9 @@ def _parser() -> argparse.ArgumentParser:
         "--gin_param", "--gin_bindings", action="append", default=[], help="such as 'DqnAgent.gamma=0.9'; can repeat"
     )
     train.add_argument("--seed", type=int, help="the run's seed (default: the config's, or 0)")
-    train.add_argument("--steps", type=int, help="the run's total environment steps (default: the config's)")
+    train.add_argument(
+        "--steps", type=int, help="the run's total environment steps, or updates on a log (default: the config's)"
+    )
     train.add_argument("--env", help="a Gymnasium id, in place of the config's environment")
 
     evaluate = command("evaluate", _evaluate, "play fresh episodes with a run's exported policy")
@@ -47,7 +51,8 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", _export, "write a SavedModel from a run's latest checkpoint")
     export.add_argument("--output", help="where to put it (default: policy/ in the run folder)")
 
-    command("configs", _configs, "list the shipped configs")
+    log_commands.add_to(command)
+    command("configs", _configs, "list the shipped configs", in_folder=False)
     return parser
 
 
@@ -57,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It announces itself at any log level, and XLA does without.
     sys.path.append(str(Path.cwd()))  # For modules that a gin file or an environment id names.
     try:
-        args.action(args)
+        args.run(args)
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)
         return 130
@@ -102,6 +107,8 @@ def _configs(_: argparse.Namespace) -> None:
 
 
 def _score(score: dict[str, Any]) -> str:
+    if not {"return_mean", "regret_per_decision", "reward_per_decision"} & set(score):
+        return f"Learned from {score['rows']:,} rows"
     if "return_mean" not in score:
         name = "regret" if "regret_per_decision" in score else "reward"
         return f"{name.title()} {score[f'{name}_per_decision'] or 0:.4g} a decision"

@@ -9,7 +9,7 @@ from tfrl import specs
 from tfrl.data.priorities import SumTree
 from tfrl.faults import check, check_counts, check_fractions
 from tfrl.seeding import RandomStream
-from tfrl.state import Slots, Stateful
+from tfrl.state import FixedRows, Slots, Stateful
 from tfrl.trajectories import StepType, Trajectory
 
 
@@ -57,7 +57,7 @@ class ReplayBuffer(Stateful):
     def sample(self, sample_batch_size: int, num_steps: int) -> Trajectory:
         """[sample_batch_size, num_steps, ...]: windows of one member's consecutive steps, drawn with replacement."""
         oldest, starts = self._starts(num_steps)
-        return self._windows(oldest + self._random.integers([sample_batch_size], tf.maximum(starts, 1)), num_steps)
+        return self.windows(oldest + self._random.integers([sample_batch_size], tf.maximum(starts, 1)), num_steps)
 
     def _starts(self, num_steps: int) -> tuple[tf.Tensor, tf.Tensor]:
         """The first row, counted without wrapping, at which a whole window begins; and how many do."""
@@ -73,7 +73,8 @@ class ReplayBuffer(Stateful):
         check(starts > 0, f"replay holds fewer than the {num_steps} steps of one window")
         return oldest * self.batch_size, starts * self.batch_size
 
-    def _windows(self, first: tf.Tensor, num_steps: int) -> Trajectory:
+    def windows(self, first: tf.Tensor, num_steps: int) -> Trajectory:
+        """Those that begin at the rows `first`."""
         rows = (first[:, None] + self.batch_size * tf.range(num_steps, dtype=tf.int64)) % self._size
         windows = self._rows.read(rows)
         if self._frames == 1:
@@ -92,6 +93,24 @@ class ReplayBuffer(Stateful):
         if self._frames == 1:
             return observation
         return tf.nest.map_structure(lambda x: tf.split(x, self._frames, axis=-1)[-1], observation)
+
+
+class FixedReplayBuffer(ReplayBuffer):
+    """A replay that nobody writes to: whole episodes as arrays [rows], which it shares and does not copy."""
+
+    def __init__(self, rows: Trajectory, data_spec: Trajectory, seed: int = 0) -> None:
+        super().__init__(data_spec._replace(policy_info=()), capacity=1, seed=seed)
+        self._rows, self._size = FixedRows(self.data_spec, rows), len(rows.reward)  # type: ignore[assignment]
+
+    def add_batch(self, trajectory: Trajectory) -> None:
+        raise ValueError("a log's replay cannot be added to")
+
+    def num_frames(self) -> tf.Tensor:
+        return tf.constant(self._size, tf.int64)
+
+    def _starts(self, num_steps: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Every row does. A window that runs off the end meets the first episode's first step, and so stops."""
+        return tf.zeros([], tf.int64), self.num_frames()
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
@@ -121,7 +140,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         self._starts(self._num_steps)
         rows = self._tree.sample(sample_batch_size, self._random)
         priorities = tf.cast(self._tree.get(rows), tf.float32)
-        return self._windows(rows, self._num_steps), rows, (tf.reduce_min(priorities) / priorities) ** correction
+        return self.windows(rows, self._num_steps), rows, (tf.reduce_min(priorities) / priorities) ** correction
 
     def update_priorities(self, rows: tf.Tensor, errors: tf.Tensor) -> None:
         priorities = (tf.abs(errors) + 1e-6) ** self._exponent

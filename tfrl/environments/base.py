@@ -21,12 +21,16 @@ class Environment(Stateful, abc.ABC):
     Attributes:
         episodic: False for a bandit, which is scored as it learns, and not by episodes played afterwards.
         knows_regret: Whether a bandit can say what the best arm would have paid.
+        offline: True for a log, which stands still while an agent learns from its rows.
+        schema: How its tensors stand for a log's own values, if they do.
         frame_stack: How many frames an observation holds along its last axis. Replay stores each once.
         changes: The moments when the world changed, if it keeps them.
     """
 
     episodic = True
     knows_regret = False
+    offline = False
+    schema: Any = None
     frame_stack = 1
     changes: ChangeLog | None = None
 

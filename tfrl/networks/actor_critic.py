@@ -56,10 +56,15 @@ class ActorCritic(Composite):
                 raise ValueError(f"{name} must be a Keras layer or model; got {part!r}")
         if actor is critic is encoder is None and is_image(observation_spec):
             encoder = PixelEncoder()
-        hidden_units = hidden_units if encoder is None else ()
+
+        def default(units: int, gain: float) -> Head:
+            if encoder is None and is_image(observation_spec):
+                return dense_head(PixelEncoder(), units, gain)
+            return dense_head(VectorEncoder(hidden_units if encoder is None else (), "tanh"), units, gain)
+
         self.encoder = encoder
-        self.actor = dense_head(VectorEncoder(hidden_units, "tanh"), n_parameters, 0.01) if actor is None else actor
-        self.critic = dense_head(VectorEncoder(hidden_units, "tanh"), 1) if critic is None else critic
+        self.actor = default(n_parameters, 0.01) if actor is None else actor
+        self.critic = default(1, 1.0) if critic is None else critic
         self.without_critic = self.actor if encoder is None else Head(encoder, self.actor)
 
     def call(self, x: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:

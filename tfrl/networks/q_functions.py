@@ -39,14 +39,19 @@ class QFunction(keras.Layer):
         return cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
 
     def _build(self, units: int, *shapes: Any) -> None:
-        features = self.encoder(*(keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes))
+        features = self._features([keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes])
         if len(features.shape) != 2:
             raise ValueError(f"encoder must give features [B,D]; got shape {features.shape}")
         self.dense = keras.layers.Dense(units, dtype=self.variable_dtype)  # Three digits are too few for a value.
         self.dense.build(features.shape)
 
     def _values(self, *inputs: Any, training: bool) -> tf.Tensor:
-        return self.dense(self.encoder(*inputs, training=training))
+        return self.dense(self._features(list(inputs), training=training))
+
+    def _features(self, inputs: list[Any], **options: Any) -> tf.Tensor:
+        if len(inputs) > 1 and isinstance(self.encoder, keras.Function):  # A functional model takes them as one list.
+            return self.encoder(inputs, **options)
+        return self.encoder(*inputs, **options)
 
 
 def _with_quantiles(quantiles: tf.Tensor, keepdims: bool) -> QFunctionOutput:

@@ -28,11 +28,12 @@ def discount_reward(
     reward = _floats(reward)
     if reward.shape.rank not in (1, 2):
         raise ValueError(f"reward must be [B] or [B,T]; got shape {reward.shape}")
-    if isinstance(discount, tf.Tensor | tf.Variable):
-        discount = tf.cast(tf.ensure_shape(discount, []), tf.float64)
-    else:
+    if isinstance(discount, int | float):
         check_fractions(discount=discount)
         discount = tf.constant(np.float64(discount))
+    else:
+        discount = tf.cast(tf.ensure_shape(discount, []), tf.float64)
+        check((discount >= 0) & (discount <= 1), "discount must be a number from 0 to 1")
     lengths = _lengths(sequence_length, reward)
     if reward.shape.rank == 1:
         last = tf.range(tf.maximum(tf.reduce_max(lengths), 0)) == lengths[:, None] - 1
@@ -160,7 +161,7 @@ def _advantages(
     valid: tf.Tensor,
     decay: tf.Tensor,
 ) -> tf.Tensor:
-    errors = rewards + discounts * tf.concat([values, final_value[None]], axis=0)[1:] - values
+    errors = rewards + tf.math.multiply_no_nan(tf.concat([values, final_value[None]], axis=0)[1:], discounts) - values
     return _backward_sums(*(tf.where(valid != 0, x, tf.zeros_like(x)) for x in (errors, decay * discounts)))
 
 

@@ -41,7 +41,7 @@ def decayed(sums: Sums, factor: tf.Tensor | float) -> Sums:
 def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     """Adds row x[i], with target y[i], to the sums of model[i].
 
-    Rows are dealt into a hand for each model, so that one batched product does the work. A model with more than three times
+    Rows are dealt into a hand for each model, so that one batched product does the work. A model with over three times
     its share of the rows needs further deals.
     """
     rows, models = tf.size(model), sums.energy.shape[0]

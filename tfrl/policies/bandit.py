@@ -47,12 +47,13 @@ class BanditPolicy(Policy):
             "action": tf.cast(arm, self.action_spec.dtype) + self.action_spec.minimum,
             "propensity": tf.reduce_sum(tf.where(order == arm[:, None], probabilities, 0.0), axis=1),
             "predicted_rewards_mean": means,
+            "probabilities": probabilities,
         }
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         check(tf.reduce_any(self.contexts.allowed(time_step.observation), axis=1), "a mask allows no arm")
         served = self.serve(time_step.observation)
-        return PolicyStep(served.pop("action"), policy_state, BanditInfo(**served))
+        return PolicyStep(served["action"], policy_state, BanditInfo(*(served[name] for name in BanditInfo._fields)))
 
     def _distribution(self, observation: Any) -> tuple[tf.Tensor, tf.Tensor]:
         check_finite(observation, "observation")

@@ -6,7 +6,6 @@ restore each variable through a whole second tensor.
 
 import json
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
+from tfrl.files import written_whole
 from tfrl.state import Stateful
 
 FORMAT_VERSION = 1
@@ -28,11 +28,22 @@ def latest(folder: Path) -> Path | None:
 
 def save(folder: Path, steps: int, variables: dict[str, tf.Variable], record: dict[str, Any]) -> Path:
     """Adds a checkpoint to a run's folder of them, then deletes all but the newest two."""
-    path = folder / f"step-{steps:012d}.h5"
+    path = folder / f"step-{max([steps, *map(_number, _saved(folder))]):012d}.h5"  # A revision may be ahead.
     _write_file(path, folder / "partial.h5", variables, record)
-    for old in sorted(_saved(folder))[:-_KEPT]:
-        old.unlink()
+    _prune(folder)
     return path
+
+
+def revise(path: Path, part: str, variables: dict[str, tf.Variable], record: dict[str, Any]) -> None:
+    """Adds a checkpoint after the one at `path`, and equal to it but for one part's variables and the record."""
+    with written_whole(path.with_name(f"step-{_number(path) + 1:012d}.h5"), path.with_name("partial.h5")) as stream:
+        stream.write(path.read_bytes())
+        with h5py.File(stream, "r+") as file:
+            del file["record"]
+            file["record"] = json.dumps(record)
+            for name, variable in variables.items():
+                file[f"variables/{part}/{name}"][()] = variable.numpy()
+    _prune(path.parent)
 
 
 def save_state(part: Stateful, path: str | Path) -> None:
@@ -52,12 +63,13 @@ def read_record(path: Path) -> dict[str, Any]:
         return json.loads(file["record"][()])
 
 
-def restore(path: Path, variables: dict[str, tf.Variable]) -> None:
-    """Loads every variable. If the file holds other variables than these, it changes none."""
+def restore(path: Path, variables: dict[str, tf.Variable], part: str = "") -> None:
+    """Loads every variable, or those of one part. If the file holds other variables than these, it changes none."""
     with _open(path) as file:
         names: list[str] = []
-        file["variables"].visit(names.append)
-        stored = {name: item for name in names if isinstance(item := file["variables"][name], h5py.Dataset)}
+        group = file[f"variables/{part}"]
+        group.visit(names.append)
+        stored = {name: item for name in names if isinstance(item := group[name], h5py.Dataset)}
         for name in sorted(stored.keys() | variables.keys()):
             there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
             if there != here:
@@ -70,18 +82,23 @@ def _saved(folder: Path) -> Iterator[Path]:
     return folder.glob(f"step-{'[0-9]' * 12}.h5")
 
 
+def _number(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
+
+
+def _prune(folder: Path) -> None:
+    for old in sorted(_saved(folder))[:-_KEPT]:
+        old.unlink()
+
+
 def _write_file(path: Path, partial: Path, variables: dict[str, tf.Variable], record: dict[str, Any]) -> None:
     """Whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with partial.open("w+b") as stream:
-        with h5py.File(stream, "w") as file:
-            file.attrs["format_version"] = FORMAT_VERSION
-            file["record"] = json.dumps(record)
-            for name, variable in variables.items():
-                _write(file, f"variables/{name}", variable)
-        stream.flush()
-        os.fsync(stream.fileno())
-    partial.replace(path)
+    with written_whole(path, partial) as stream, h5py.File(stream, "w") as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        file["record"] = json.dumps(record)
+        for name, variable in variables.items():
+            _write(file, f"variables/{name}", variable)
 
 
 def _open(path: Path) -> h5py.File:

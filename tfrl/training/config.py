@@ -13,8 +13,10 @@ import gin
 import keras
 
 from tfrl import agents, augmentation, environments, metrics, networks, optimizers
+from tfrl.logs import Log
 from tfrl.state import Stateful
 from tfrl.training import feeds, shipped
+from tfrl.training.log_feed import LogFeed
 from tfrl.training.trainer import Trainer
 
 _REGISTERED: dict[str, list[str]] = {}  # Each name, and its parameters.
@@ -138,4 +140,5 @@ for _module, _base in (
         register(_class, _module.__name__)
 for _class in (keras.layers.Normalization, keras.layers.Rescaling):
     register(_class, "keras.layers")
-register(Trainer, "tfrl")
+for _class in (Log, LogFeed, Trainer):
+    register(_class, "tfrl")

@@ -24,6 +24,10 @@ def draw_curve(path: Path, rows: Sequence[Row], changes: Sequence[Row]) -> None:
         for column, (label, style) in _RETURNS.items():
             axes.plot(*series(rows, column), style, label=label, markersize=4)
         axes.set(xlabel="environment steps", ylabel="return")
+    elif not {"regret_per_decision", "reward_per_decision"} & set(rows[-1]):  # A run on a log.
+        column = "eval_return" if any(row.get("eval_return") is not None for row in rows) else "loss"
+        axes.plot(*series(rows, column), "o-", label=column.replace("eval_", ""), markersize=4)
+        axes.set(xlabel="updates", ylabel=column.replace("eval_", ""))
     else:
         name = "regret" if "regret_per_decision" in rows[-1] else "reward"
         axes.plot(*between_rows(rows, f"{name}_per_decision"), label=name)

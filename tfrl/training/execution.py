@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-
 MODES = ("xla", "graph", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}

@@ -9,16 +9,20 @@ from typing import Any
 import gin
 import keras
 
+from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment, GymnasiumEnvironment
 from tfrl.faults import check_counts
-from tfrl.training import config, shipped
+from tfrl.logs import Log
+from tfrl.logs.schema import EncodedEnvironment
+from tfrl.training import checkpoints, config, shipped
 from tfrl.training.bindings import refuse_changes, refuse_idle
-from tfrl.training.export import score_export
-from tfrl.training.feeds import default_feed
+from tfrl.training.export import export_run, score_export
+from tfrl.training.log_feed import LogFeed, default_feed
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.threads import use_threads
 from tfrl.training.trainer import Trainer
+from tfrl.trajectories import TimeStep
 
 
 @dataclasses.dataclass
@@ -26,7 +30,9 @@ class Run:
     """The top of a gin file. Classes are named without parentheses, since each is called with the specs and the seed.
 
     Attributes:
-        environment: Called with `seed`.
+        environment: Called with `seed`. With a `log`, it is optional, and only evaluates.
+        log: `Log`, to learn from that and not by acting.
+        start_from: Another run's folder, whose agent this run begins with.
         wrappers: Each is called with the environment so far, in order.
         agent: Called with the environment's time step spec and action spec, and `seed`.
         steps: When to stop.
@@ -42,17 +48,35 @@ class Run:
     threads: int = 0
     wrappers: Sequence[Callable[[Environment], Environment]] = ()
     mixed_precision: bool = False
+    log: Callable[..., Log] | None = None
+    start_from: str | None = None
 
     def build(self, root_dir: str | Path) -> Trainer:
-        environment = self.make_environment()
-        agent = self._class("agent")(environment.time_step_spec(), environment.action_spec(), seed=self.seed)
-        feed = gin.get_configurable(default_feed(agent))(environment, agent, seed=self.seed)
-        return gin.get_configurable(Trainer)(environment, agent, root_dir, feed=feed, seed=self.seed)
+        self._prepare()
+        earlier, options = RunFolder(self.start_from or root_dir), {}
+        schema = earlier.read_schema() if self.start_from and earlier.schema.exists() else None
+        if self.log is None:
+            environment = self.make_environment()
+            environment = EncodedEnvironment(environment, schema) if schema else environment
+        else:
+            like = None if self.environment is None else self.make_environment()
+            environment = self._class("log")(like=like, schema=schema)
+            options = {} if like is None else {"eval_environment": like.clone(20)}
+        agent = self.make_agent(environment.time_step_spec(), environment.action_spec())
+        feed = gin.get_configurable(default_feed(environment, agent))(environment, agent, seed=self.seed)
+        trainer = gin.get_configurable(Trainer)
+        return trainer(environment, agent, root_dir, feed=feed, start_from=self.start_from, seed=self.seed, **options)
 
-    def make_environment(self) -> Environment:
+    def make_agent(self, time_step_spec: TimeStep, action_spec: Any) -> Agent:
+        keras.config.set_dtype_policy("mixed_bfloat16" if self.mixed_precision else "float32")
+        return self._class("agent")(time_step_spec, action_spec, seed=self.seed)
+
+    def _prepare(self) -> None:
         check_counts(0, seed=self.seed, steps=self.steps, threads=self.threads)
         keras.utils.set_random_seed(self.seed % 2**32)  # For users' own layers.
-        keras.config.set_dtype_policy("mixed_bfloat16" if self.mixed_precision else "float32")
+
+    def make_environment(self) -> Environment:
+        self._prepare()
         if not isinstance(self.wrappers, Sequence) or not all(map(callable, self.wrappers)):
             raise ValueError(f"Run.wrappers must be a list of classes, such as [@FrameStack]; got {self.wrappers!r}")
         return functools.reduce(
@@ -61,7 +85,7 @@ class Run:
 
     def _class(self, name: str) -> Callable[..., Any]:
         if not callable(value := getattr(self, name)):
-            example = {"environment": "@CartPole", "agent": "@DqnAgent"}[name]
+            example = {"environment": "@CartPole", "agent": "@DqnAgent", "log": "@Log"}[name]
             raise ValueError(f"Run.{name} must name a class without parentheses, such as {example}; got {value!r}")
         return value
 
@@ -108,6 +132,10 @@ def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None
     folder = RunFolder(root_dir)
     if env is None:
         run = configure([_stored_config(folder, "name its environment with --env")])
+        if run.environment is None and run.log:
+            raise ValueError(
+                "this run has no environment: name one with --env, or judge it on a log with tfrl estimate"
+            )
         environment = run.make_environment()
         if not environment.episodic:  # A bandit's world has moved on, so decisions are made where the run left it.
             trainer = run.build(root_dir)
@@ -124,10 +152,28 @@ def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None
 def export(root_dir: str | Path, output: str | Path | None = None) -> Path:
     """Exports the policy of a run's latest checkpoint, and returns where it went."""
     folder = RunFolder(root_dir)
-    trainer = configure([_stored_config(folder, "call Trainer.export")]).build(root_dir)
+    run = configure([_stored_config(folder, "call Trainer.export")])
     with folder.claimed():
-        trainer.export(output)
+        if folder.schema.exists() and not gin.get_bindings(Trainer).get("keep_best"):  # The log may be gone by now.
+            export_agent(folder, restored_agent(folder)[0], run.seed, output)
+        else:
+            run.build(root_dir).export(output)
     return Path(output or folder.policy)
+
+
+def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
+    """The agent of a run on a log, without reading the log; the checkpoint that it is from; and its batch size."""
+    schema, latest = folder.read_schema(), checkpoints.latest(folder.checkpoints)
+    if latest is None:
+        raise FileNotFoundError(f"there is no checkpoint in {folder.checkpoints}")
+    run = configure([_stored_config(folder, "train with the tfrl command")])
+    agent = run.make_agent(specs.time_step_spec(schema.observation_spec()), schema.action_spec())
+    checkpoints.restore(latest, agent.variables, "agent")
+    return agent, latest, gin.get_bindings(LogFeed).get("batch_size", 256)
+
+
+def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path | None = None) -> None:
+    export_run(agent.policy, folder.read_schema(), output or folder.policy, int(agent.train_step_counter), seed)
 
 
 def _stored_config(folder: RunFolder, advice: str) -> Path:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
+from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
 from tfrl.seeding import derive_seed, unseeded
 from tfrl.training.execution import Compiler
@@ -45,11 +46,17 @@ def export_policy(
             new.rename(place)
 
 
+def export_run(policy: Policy, schema: Schema | None, path: str | Path, train_step: int, seed: int) -> None:
+    """A run's export. With a log's schema it takes and gives the log's own values, and lists the actions in order."""
+    names = {"action_names": schema.actions} if schema and schema.actions else {}
+    export_policy(RawPolicy(policy, schema) if schema else policy, path, train_step, {"seed": seed, **names})
+
+
 def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
     """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
     if not (path / "saved_model.pb").exists():
         raise FileNotFoundError(f"there is no exported policy in {path}")
-    model, inputs = tf.saved_model.load(path), _serving_inputs(environment.observation_spec())
+    model, inputs = tf.saved_model.load(path), serving_inputs(environment.observation_spec())
     expected = model.signatures["serving_default"].structured_input_signature[1]
     if expected != inputs:
         raise ValueError(f"the policy takes {_describe(expected)}, but the environment gives {_describe(inputs)}")
@@ -89,7 +96,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
     module.get_train_step = traced(lambda: tf.constant(train_step, tf.int64))
     module.get_metadata = traced(lambda: {name: tf.constant(value) for name, value in metadata.items()})
     signatures = {
-        "serving_default": traced(serve, *_serving_inputs(step_spec.observation).values()).get_concrete_function(),
+        "serving_default": traced(serve, *serving_inputs(step_spec.observation).values()).get_concrete_function(),
         "action": traced(flat_action, *flat_step),
         "get_initial_state": module.get_initial_state.get_concrete_function(tf.TensorSpec([], tf.int32, "batch_size")),
         "get_train_step": module.get_train_step,
@@ -110,7 +117,7 @@ def _named(spec: Any, *prefix: str) -> dict[str, tf.TensorSpec]:
     return named
 
 
-def _serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
+def serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
     return (
         _named(observation_spec) if isinstance(observation_spec, Mapping) else _named(observation_spec, "observation")
     )

@@ -16,7 +16,9 @@ from tfrl.trajectories import Trajectory
 
 
 class Feed(Stateful, abc.ABC):
-    warmup_steps = 0
+    """Updates begin after `warmup_steps`. A run ends at `last_step`, if the feed has nothing more to give by then."""
+
+    warmup_steps, last_step = 0, tf.int64.max
 
     @abc.abstractmethod
     def add_batch(self, trajectory: Trajectory) -> None: ...
@@ -66,6 +68,8 @@ class ReplayFeed(Feed):
     ) -> None:
         check_counts(1, batch_size=batch_size, collect_steps=collect_steps, updates=updates)
         check_counts(0, warmup_steps=warmup_steps)
+        if agent.on_policy:
+            raise ValueError(f"{type(agent).__name__} learns from its latest steps only, so it cannot use a ReplayFeed")
         check_fractions(priority_exponent=priority_exponent)
         if not callable(importance_exponent):
             check_fractions(importance_exponent=importance_exponent)
@@ -152,9 +156,3 @@ class RolloutFeed(Feed):
         last = tf.nest.map_structure(lambda x: tf.zeros_like(x[0]), rows)
         last = last._replace(step_type=now.step_type, observation=now.observation)
         return tf.nest.map_structure(lambda x, end: keras.ops.swapaxes(tf.concat([x, end[None]], 0), 0, 1), rows, last)
-
-
-def default_feed(agent: Agent) -> type[ReplayFeed | LatestStepFeed | RolloutFeed]:
-    if not agent.on_policy:
-        return ReplayFeed
-    return LatestStepFeed if agent.train_sequence_length == 1 else RolloutFeed

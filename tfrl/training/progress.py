@@ -9,7 +9,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-_SCORES = {"train_return": "return", "regret_per_decision": "regret", "reward_per_decision": "reward"}
+_SCORES = {"train_return": "return", "regret_per_decision": "regret", "reward_per_decision": "reward", "loss": "loss"}
 
 
 @contextlib.contextmanager

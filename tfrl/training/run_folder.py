@@ -9,6 +9,8 @@ from pathlib import Path
 import filelock
 import tensorflow as tf
 
+from tfrl.files import written_whole
+from tfrl.logs import Schema
 from tfrl.training import checkpoints
 from tfrl.training.curve import Row
 
@@ -20,6 +22,7 @@ class RunFolder:
         self.config, self.summary = self.root / "config.gin", self.root / "summary.json"
         self.metrics, self.curve = self.root / "metrics.csv", self.root / "curve.png"
         self.changes = self.root / "changes.csv"
+        self.schema, self.learned, self.decisions = (self.root / name for name in ("log.json", "learned", "decisions"))
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -27,7 +30,17 @@ class RunFolder:
         if self.root.exists() and not self.root.is_dir():
             raise NotADirectoryError(f"root_dir {self.root} is a file, not a folder")
         if checkpoints.latest(self.checkpoints) is None:
-            for path in (self.config, self.metrics, self.summary, self.curve, self.changes, self.policy):
+            for path in (
+                self.config,
+                self.metrics,
+                self.summary,
+                self.curve,
+                self.changes,
+                self.policy,
+                self.schema,
+                self.learned,
+                self.decisions,
+            ):
                 if path.exists():
                     raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
         self.root.mkdir(parents=True, exist_ok=True)
@@ -53,6 +66,15 @@ class RunFolder:
 
     def write_summary(self, summary: Row) -> None:
         self.summary.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+
+    def read_schema(self) -> Schema:
+        if not self.schema.exists():
+            raise FileNotFoundError(f"{self.root} holds no run that learned from a log")
+        return Schema.from_json(json.loads(self.schema.read_bytes()))
+
+    def write_schema(self, schema: Schema) -> None:
+        with written_whole(self.schema) as file:
+            file.write(json.dumps(schema.to_json()).encode())
 
     def write_changes(self, changes: Sequence[Row]) -> None:
         with self.changes.open("w", newline="", encoding="utf-8") as file:

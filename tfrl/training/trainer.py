@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import importlib.metadata
 import platform
+import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,8 @@ from tfrl.agents import Agent
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
+from tfrl.logs import Log, learned
+from tfrl.logs.schema import RawPolicy
 from tfrl.metrics import Metric
 from tfrl.seeding import derive_seed
 from tfrl.state import named_variables
@@ -24,8 +27,9 @@ from tfrl.training import checkpoints
 from tfrl.training.best import BestPolicy
 from tfrl.training.curve import draw_curve
 from tfrl.training.execution import Compiler
-from tfrl.training.export import export_policy, score_export
-from tfrl.training.feeds import Feed, default_feed
+from tfrl.training.export import export_run, score_export
+from tfrl.training.feeds import Feed
+from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.progress import interrupts_held, progress_bar
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
@@ -41,16 +45,17 @@ class Record:
     mode: str = ""
     seconds: float = 0.0
     rows: list[Row] = dataclasses.field(default_factory=list)
+    rewarded: dict[str, str] = dataclasses.field(default_factory=dict)  # The daily bandit job's.
 
 
 class Trainer:
     """Trains an agent in an environment, and keeps the run in `root_dir`. Steps are summed over the batch.
 
     Args:
-        environment: Where experience comes from.
+        environment: Where experience comes from. With a `Log`, a step is an update.
         agent: What learns.
         root_dir: The run folder. If it holds a checkpoint, the run goes on from there.
-        feed: When to update, and on what. The default is a `ReplayFeed`, or for a bandit agent the latest step.
+        feed: When to update, and on what. The default suits the environment and the agent.
         metrics: Observers to log, besides the returns, or a bandit's regret.
         log_interval: Steps between rows of `metrics.csv`.
         eval_interval: Steps between evaluations of the live policy, or None for none.
@@ -58,6 +63,7 @@ class Trainer:
         final_episodes: Episodes of the exported policy that give the run's score.
         eval_environment: Where both are played. The default is a clone of `environment`.
         keep_best: Whether to export the best policy evaluated, in place of the latest.
+        start_from: Another run's folder, whose agent this run begins with.
         checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C.
         mode: "xla", "graph" or "eager", to overrule the choice of how the loop runs.
         progress: Whether to print the mode and a progress bar.
@@ -78,6 +84,7 @@ class Trainer:
         final_episodes: int = 100,
         eval_environment: Environment | None = None,
         keep_best: bool = False,
+        start_from: str | Path | None = None,
         checkpoint_seconds: float = 300,
         mode: str | None = None,
         progress: bool = True,
@@ -90,16 +97,21 @@ class Trainer:
         for part in (*metrics, eval_environment):
             if isinstance(part, type):
                 raise ValueError(f"Trainer needs an object, not the class: write {part.__name__}() with parentheses")
-        if eval_environment and (other := _interface(eval_environment)) != _interface(environment):
-            raise ValueError(f"eval_environment must have the specs {_interface(environment)}; got {other}")
+        if eval_environment and (other := _interface(eval_environment)) != (ours := _interface(environment)):
+            advice = ". Make the log with like=eval_environment" if environment.offline else ""
+            raise ValueError(f"eval_environment must have the specs {ours}; got {other}{advice}")
         if eval_environment is environment:
             raise ValueError("eval_environment must not be the training environment: evaluation would reset it")
-        if not environment.episodic:
+        if environment.offline and not eval_environment:
+            if keep_best:
+                raise ValueError("keep_best needs an environment to evaluate in")
+            eval_interval = None
+        elif not environment.episodic and not environment.offline:
             if keep_best or eval_environment:
                 raise ValueError("a bandit is scored as it learns, so keep_best and eval_environment do not apply")
             eval_interval = None
         self.loop = TrainingLoop(
-            environment, agent, feed or default_feed(agent)(environment, agent, seed=seed), metrics
+            environment, agent, feed or default_feed(environment, agent)(environment, agent, seed=seed), metrics
         )
         self.folder = RunFolder(root_dir)
         self._eval_environment = eval_environment or (
@@ -109,7 +121,7 @@ class Trainer:
         self._log_interval, self._eval_interval = log_interval, eval_interval
         self._eval_episodes, self._final_episodes = eval_episodes, final_episodes
         self._checkpoint_seconds, self._mode, self._progress, self._seed = checkpoint_seconds, mode, progress, seed
-        self._record = Record(seed)
+        self._record, self._start_from = Record(seed), start_from
         self._loaded: Path | None = None  # The checkpoint that the variables agree with.
         self._chunk: Callable[[tf.Tensor], Any] | None = None
 
@@ -131,14 +143,15 @@ class Trainer:
         self._compile()
         with self.folder.claimed():
             if not self.restore():
-                self._save()
+                self._begin()
+            self._note_log()
             self._record.mode = self._compiler.mode
             if config is not None:
                 self.folder.config.write_text(config, encoding="utf-8")
             if self._progress:
                 start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
                 print(f"{start} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
-            self._train(steps)
+            self._train(min(steps, self.loop.feed.last_step))
             self.export()
             summary = self._summarise()
             self.folder.write_summary(summary)
@@ -151,6 +164,9 @@ class Trainer:
             record = Record(**checkpoints.read_record(path))
             if record.seed != self._seed:
                 raise ValueError(f"{self.folder.root} holds a run with seed {record.seed}, not {self._seed}")
+            schema = self.loop.environment.schema
+            if schema and self.folder.schema.exists() and self.folder.read_schema().digest != schema.digest:
+                raise ValueError(f"{self.folder.root} holds a run on other rows than this log's: use another root_dir")
             checkpoints.restore(path, self.variables)
             self.loop.environment.resume()
             self._record, self._loaded = record, path
@@ -161,16 +177,38 @@ class Trainer:
         self.restore()
         agent = self.loop.agent
         with self._best.swapped_in() if self._best else contextlib.nullcontext():
-            export_policy(agent.policy, path or self.folder.policy, int(agent.train_step_counter), {"seed": self._seed})
+            export_run(
+                agent.policy,
+                self.loop.environment.schema,
+                path or self.folder.policy,
+                int(agent.train_step_counter),
+                self._seed,
+            )
+
+    def _begin(self) -> None:
+        if self._start_from is not None:
+            if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
+                raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
+            checkpoints.restore(path, self.loop.agent.variables, "agent")
+        self._save()
+
+    def _note_log(self) -> None:
+        source = self.loop.environment
+        if source.schema and not self.folder.schema.exists():
+            if self._start_from is not None and (earlier := RunFolder(self._start_from).learned).exists():
+                shutil.copytree(earlier, self.folder.learned, dirs_exist_ok=True)
+            if isinstance(source, Log):
+                learned.remember(self.folder.learned, source.schema.digest, source.hashes(source.learned_rows))
+            self.folder.write_schema(source.schema)
 
     def _compile(self) -> None:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
             self._compiler = Compiler(self._mode, kept=checkpoints.read_record(path)["mode"] if path else None)
             if self._eval_interval and self._eval_environment:
-                self._rollouts = Rollouts(
-                    self._eval_environment, self.loop.agent.policy.serve, Compiler(self._mode).loop
-                )
+                policy, schema = self.loop.agent.policy, self.loop.environment.schema
+                serve = (RawPolicy(policy, schema) if schema else policy).serve
+                self._rollouts = Rollouts(self._eval_environment, serve, Compiler(self._mode).loop)
             self._chunk = self.loop.compile(self._compiler)
             self._record.mode = self._compiler.mode
 
@@ -257,6 +295,7 @@ class Trainer:
             "mode": self._record.mode,
             "seed": self._seed,
             **score,
+            **({"rows": source.learned_rows} if isinstance(source := self.loop.environment, Log) else {}),
             "versions": versions,
         }
 
@@ -270,4 +309,7 @@ class Trainer:
 
 
 def _interface(environment: Environment) -> tuple[Any, Any]:
+    """What the run's export takes and gives."""
+    if schema := environment.schema:
+        return specs.batched(schema.raw_observation_spec()), schema.raw_action_spec()
     return specs.batched(environment.observation_spec()), environment.action_spec()

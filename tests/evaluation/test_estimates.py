@@ -1,0 +1,76 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.coverage import bandit_trial, covered, sequential_trial
+from tfrl.bin.cli import main
+from tfrl.evaluation.bandit_estimates import estimate_bandit
+from tfrl.training.estimate import estimate
+
+OPEN_BANDIT = Path(os.environ.get("TFRL_DATA", "data"))
+
+
+def test_the_worked_values():
+    result = estimate_bandit([0, 1, 0, 1], [1, 0, 0, 1], [0.5, 0.5, 0.25, 0.75], [1, 0], predictions=0.4)
+    values = [result[name]["value"] for name in ("ips", "snips", "direct", "doubly_robust", "logged")]
+    np.testing.assert_allclose(values, [0.5, 1 / 3, 0.4, 0.3, 0.5])
+    assert (result["effective_sample_size"], result["supported"]) == (1.8, False)
+    with pytest.raises(ValueError, match="row 3: the propensity"):
+        estimate_bandit([0, 1, 0], [1, 0, 0], [0.5, 0.5, 0], [1, 0])
+
+
+def test_the_reward_model_is_cross_fitted():
+    """With more features than rows, a model fitted on every row would leave no residual to correct."""
+    random = np.random.default_rng(0)
+    reward, features = random.normal(size=20), 100 * random.normal(size=(20, 40))
+    result = estimate_bandit(np.zeros(20), reward, np.full(20, 0.5), [1.0], features)
+    assert result["direct"]["value"] == pytest.approx(reward.mean(), abs=1e-3)
+    assert result["doubly_robust"]["high"] - result["doubly_robust"]["low"] > 1.5
+
+
+@pytest.mark.parametrize(
+    ("action", "propensity", "clicks", "doubt"),
+    [([0], 1, 500, "never tried"), ([0, 1], 0.9, 500, "weights average 0.56"), ([0, 1], 0.5, 4, "about 4 rewards")],
+)
+def test_it_says_when_the_log_cannot_tell(action, propensity, clicks, doubt):
+    result = estimate_bandit(np.resize(action, 2000), np.arange(2000) < clicks, np.full(2000, propensity), [0.5, 0.5])
+    assert not result["supported"]
+    assert doubt in " ".join(result["doubts"])
+
+
+@pytest.mark.parametrize("trial", [bandit_trial, sequential_trial])
+def test_the_intervals_cover_the_truth_in_90_to_99_percent_of_200_trials(trial):
+    shares = covered(trial, range(200))
+    assert 0.9 <= min(shares.values()) <= max(shares.values()) <= 0.99, shares
+
+
+def test_a_sequential_log_cannot_judge_actions_that_it_never_tried():
+    random = np.random.default_rng(0)
+    rows = {
+        "x": random.normal(size=4000),
+        "action": np.zeros(4000),
+        "reward": random.random(4000),
+        "id": np.arange(4000) // 10,
+    }
+    columns = {"observation": "x", "episode": "id", "time_limit": 10, "gamma": 0.5}
+    result = estimate(rows, **columns)
+    assert (result["fqe"]["value"], result["supported"]) == (pytest.approx(1, abs=0.05), True)
+    assert "unlike anything" in " ".join(estimate(rows, **columns, actions=2)["doubts"])
+
+
+@pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="TFRL_DATA must name a folder with the Open Bandit sample")
+def test_the_known_values_of_the_open_bandit_dataset(capsys):
+    def run(name):
+        columns = ["--action=item_id", "--reward=click", "--propensity=propensity_score"]
+        assert (
+            main(["estimate", f"--log={OPEN_BANDIT}/obd_men_{name}.csv", *columns, "--policy=uniform", "--json"]) == 0
+        )
+        return json.loads(capsys.readouterr().out)
+
+    own, other = run("random"), run("bts")
+    assert [own["ips"]["value"], own["logged"]["value"]] == pytest.approx([0.0046, 0.0046])
+    assert [round(other[name]["value"], 7) for name in ("ips", "snips", "logged")] == [0.0030086, 0.0031894, 0.0069]
+    assert round(other["effective_sample_size"], 1) == 655.7

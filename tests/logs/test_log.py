@@ -1,0 +1,186 @@
+import gzip
+
+import gymnasium
+import minari
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from minari.data_collector import EpisodeBuffer
+
+from tfrl import Log
+from tfrl.data import FixedReplayBuffer, to_n_step_transition
+from tfrl.environments import CartPole, Pendulum
+from tfrl.logs import sources
+from tfrl.specs import trajectory_spec
+
+CLEAN = """\
+when,price,city,offer,click,p
+2024-01-31,1.5,Oslo,b,1,0.5
+2024-02-01,-20.25,NA,a,0,0.25
+2024-01-13,3,Oslo,007,0,1
+"""
+COLUMNS = {"observation": ["price", "city"], "action": "offer", "reward": "click", "propensity": "p", "time": "when"}
+
+
+def read(tmp_path, text, **options):
+    (path := tmp_path / "log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Log(path, **COLUMNS | options)
+
+
+def assert_is_the_clean_log(log):
+    assert log.observation.tolist() == [[3, 1], [1.5, 1], [-20.25, 0]]
+    assert (log.schema.columns[1].vocabulary, log.schema.actions) == (["NA", "Oslo"], ["007", "a", "b"])
+    assert (log.action.tolist(), log.reward.tolist(), log.propensity.tolist()) == ([0, 2, 1], [0, 1, 0], [1, 0.5, 0.25])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",\n"),
+        "Offers, January\n\n" + CLEAN.replace("\n", "\n\n,,,,,\n"),
+        CLEAN.replace("price,city", "PRICE,City"),
+        CLEAN.replace(",1,0.5", ",TRUE,0.5").replace(",0,", ",false,"),
+        CLEAN.replace("2024-01-31", "31/01/2024")
+        .replace("2024-02-01", "01/02/2024")
+        .replace("2024-01-13", "13/01/2024"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
+    assert_is_the_clean_log(read(tmp_path, text))
+
+
+@pytest.mark.parametrize("kind", ["frame", "dict", "parquet", "npz", "gz"])
+def test_every_source_gives_the_same_log_in_any_stretches(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(sources, "_ROWS", 2)
+    (packed := tmp_path / "log.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    frame = pd.read_csv(packed, keep_default_na=False, parse_dates=["when"]).astype({"city": "category"})
+    arrays = {name: np.array(frame[name].tolist()) for name in frame if name != "when"} | {"when": frame["when"].values}
+    frame.to_parquet(tmp_path / "log.parquet")
+    np.savez(tmp_path / "log.npz", **arrays)
+    assert_is_the_clean_log(
+        Log({"frame": frame, "dict": arrays, "gz": packed}.get(kind, tmp_path / f"log.{kind}"), **COLUMNS)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (CLEAN.replace("0.25\n", "0\n"), {}, "row 2, column 'p': '0.0' is not a propensity"),
+        (CLEAN.replace("-20.25", "2O.5"), {}, "row 2, column 'price': '2O.5' is not a finite number"),
+        (CLEAN.replace("-20.25", ""), {}, "row 2, column 'price': an empty cell"),
+        (CLEAN.replace("-20.25", '"1,250"'), {}, "row 2, .* a decimal comma or a thousands mark"),
+        (
+            CLEAN.replace(",1.5", ",$1.5").replace("-20", "-$20").replace(",3,", ",$3,"),
+            {},
+            r"row 1, .*'\$1.5' is not a",
+        ),
+        (CLEAN.replace("3,Oslo", "3,OSLO"), {}, "row 3, column 'city': 'OSLO' is also spelt 'Oslo'"),
+        (CLEAN.replace(",a,", ",,"), {}, "row 2, column 'offer': an empty cell is no action"),
+        (CLEAN.replace("0.25\n", "0.25,9\n"), {}, "do not fit its header"),
+        (
+            CLEAN.replace("2024-01-31", "02/01/2024")
+            .replace("2024-02-01", "01/02/2024")
+            .replace("2024-01-13", "03/01/2024"),
+            {},
+            "day or month",
+        ),
+        (CLEAN.replace("city", "Price"), {"observation": "PRICE"}, "more than one column"),
+        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN.partition("\n")[0], {}, "no rows"),
+        ("", {}, "empty"),
+        (CLEAN, {"reward": "clicks"}, "no column 'clicks'; the columns are when, price"),
+        (CLEAN, {"observation": "c*"}, "'click' is not known before acting"),
+        (CLEAN, {"actions": ["a", "b"]}, "row 3, .* is not among the actions"),
+        (CLEAN, {"episode": "city"}, "does not say why its episodes end"),
+        (CLEAN, {"holdout": 1}, "leaves none"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, text, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(tmp_path, text, **options)
+
+
+def transitions(log):
+    """Each usable (observation, reward, discount, next observation), for logs of one number a row."""
+    replay = FixedReplayBuffer(log.trajectory(), trajectory_spec(log.time_step_spec(), log.action_spec()))
+    batch = to_n_step_transition(replay.windows(tf.range(log.learned_rows, dtype=tf.int64), 2), 1.0)
+    rows = np.c_[batch.observation, batch.reward, batch.discount, batch.next_observation * batch.discount[:, None]]
+    return rows[batch.weight > 0].tolist()
+
+
+# Episode a shows 1, 2, 3 and is cut short. Episode b shows 4, 5 and terminates.
+EPISODES = {"observation": [1, 2, 3, 4, 5], "action": [0, 1, 0, 1, 0], "reward": [10, 20, 30, 40, 50]}
+EPISODES |= {
+    "id": list("aaabb"),
+    "first": [1, 0, 0, 1, 0],
+    "fell": [0, 0, 0, 0, 1],
+    "late": [0, 0, 1, 0, 0],
+    "done": [0, 0, 1, 0, 1],
+}
+EXPECTED = [[1, 10, 1, 2], [2, 20, 1, 3], [4, 40, 1, 5], [5, 50, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"terminal": "fell", "timeout": "late"},
+        {"episode": "id", "terminal": "fell"},
+        {"episode": "id", "timeout": "late"},
+        {"episode": "id", "time_limit": 3},
+        {"episode_start": "first", "time_limit": 3},
+        {"terminal": "done", "time_limit": 3},
+    ],
+    ids=str,
+)
+def test_no_transition_is_invented_where_the_final_observation_is_missing(marks):
+    assert transitions(Log(EPISODES, **marks)) == EXPECTED
+
+
+def test_mixed_episodes_are_put_in_order_and_the_last_are_held_out():
+    frame = pd.DataFrame(EPISODES).assign(t=[0, 2, 4, 1, 3]).iloc[[4, 2, 0, 3, 1]]
+    marks = {"episode": "id", "time": "t"}
+    assert transitions(Log(frame, **marks, time_limit=3)) == EXPECTED
+    assert transitions(Log(frame, **marks, time_limit="none", holdout=0.5)) == [*EXPECTED[:2], [3, 30, 0, 0]]
+    with pytest.raises(ValueError, match="3 steps, which is above the time_limit of 2"):
+        Log(frame, **marks, time_limit=2)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_data_set_keeps_its_final_observations_and_its_spaces(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episodes = [
+        EpisodeBuffer(
+            None, None, None, np.float32(seen)[:, None], np.array([0, 1]), [1.0, 2.0], [False, ends], [False, not ends]
+        )
+        for seen, ends in (([1, 2, 3], False), ([4, 5, 6], True))
+    ]
+    spaces = {"observation_space": gymnasium.spaces.Box(0, 9, (1,)), "action_space": gymnasium.spaces.Discrete(4)}
+    minari.create_dataset_from_buffers("tiny/test-v0", episodes, **spaces)
+    log = Log("minari:tiny/test-v0")
+    assert transitions(log) == [[1, 1, 1, 2], [2, 2, 1, 3], [4, 1, 1, 5], [5, 2, 0, 0]]
+    assert log.schema.actions == [0, 1, 2, 3]
+
+
+def test_an_environment_gives_its_actions_and_must_fit():
+    rows = {"observation": np.ones((2, 3)), "action": [1, -1], "reward": [0, 1]}
+    assert Log(rows).schema.actions == [-1, 1]
+    assert Log(rows, like=Pendulum()).action_spec() == Pendulum().action_spec()
+    with pytest.raises(ValueError, match="observation has 3 values"):
+        Log(rows | {"action": [0, 1]}, like=CartPole())
+
+
+def test_an_agent_sees_standard_scores_and_one_hot_text_and_the_export_s_values_store_the_same(tmp_path):
+    log = read(tmp_path, CLEAN)
+    price = log.observation[:, 0]
+    np.testing.assert_allclose(
+        log.schema.encode(log.observation), np.c_[(price - price.mean()) / price.std(), [0, 0, 1], [1, 1, 0]], 1e-6
+    )
+    stored = np.float32([[2, 1], [3, -1]])
+    np.testing.assert_equal(log.schema.stored(log.schema.raw(stored)).numpy(), stored)
+    assert log.schema.encode(stored)[1, 1:].numpy().tolist() == [0, 0]

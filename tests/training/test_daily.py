@@ -1,0 +1,135 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+from tests.worlds import python
+from tfrl.training import checkpoints, daily, experiment
+from tfrl.training.estimate import estimate
+
+RANDOM, ACTIONS = np.random.default_rng(0), ["=1+1", "b", "c", "never logged"]
+
+
+def contexts(count):
+    return pd.DataFrame(
+        {"feature_x": RANDOM.normal(500, 100, count), "feature_city": RANDOM.choice(["Oslo", "Rome"], count)}
+    )
+
+
+def logged(count):
+    table = contexts(count).assign(action=RANDOM.choice(ACTIONS[:3], count), p=1 / 3)
+    return table.assign(
+        reward=np.where(table.action == "b", table.feature_city == "Rome", (table.feature_x - 500) / 200)
+    )
+
+
+LOG = logged(1001)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    root = tmp_path_factory.mktemp("daily")
+    LOG.to_csv(root / "log.csv", index=False)
+    bindings = [
+        f"Log.source='{root}/log.csv'",
+        f"Log.actions={ACTIONS}",
+        "Log.propensity='p'",
+        "LogFeed.batch_size=300",
+    ]
+    assert experiment.train(root / "run", ["bandit_from_log"], bindings)["updates"] == 3
+    (root / "log.csv").unlink()  # Nothing below needs it.
+    return root / "run"
+
+
+@pytest.fixture
+def run(trained, tmp_path):
+    return shutil.copytree(trained, tmp_path / "run")
+
+
+def means(run):
+    serve = tf.saved_model.load(run / "policy").signatures["serving_default"]
+    return serve(feature_x=tf.constant([400.0, 650.0]), feature_city=tf.constant(["Oslo", "Rome"]))[
+        "predicted_rewards_mean"
+    ].numpy()
+
+
+def ridge_means(table):
+    """What NumPy predicts from these rows, with features scaled by the 800 that were trained on."""
+
+    def features(x, city):
+        return np.c_[
+            (x - LOG.feature_x[:800].mean()) / LOG.feature_x[:800].std(ddof=0), city == "Oslo", city == "Rome", x**0
+        ]
+
+    fits = [
+        (features(rows.feature_x, rows.feature_city), rows.reward)
+        for rows in (table[table.action == a] for a in ACTIONS)
+    ]
+    weights = [np.linalg.solve(x.T @ x + np.eye(4), x.T @ y) for x, y in fits]
+    return features(np.array([400, 650]), np.array(["Oslo", "Rome"])) @ np.transpose(weights)
+
+
+def test_a_log_alone_gives_an_export_of_raw_values_with_every_declared_action(run):
+    np.testing.assert_allclose(means(run), ridge_means(LOG[:800]), atol=1e-5)
+    model = tf.saved_model.load(run / "policy")
+    served = model.signatures["serving_default"](feature_x=tf.constant([0.0]), feature_city=tf.constant(["unheard of"]))
+    assert (
+        served["action"].numpy()[0].decode()
+        in ACTIONS
+        == [x.decode() for x in model.get_metadata()["action_names"].numpy()]
+    )
+
+
+def test_rewards_in_any_order_and_any_files_count_once_in_a_new_process(run, tmp_path):
+    days = [daily.score(run, contexts(count), keep=["feature_*"]) for count in (30_000, 50)]
+    table = pd.concat(days).sample(frac=0.9, random_state=0)
+    table["reward"] = RANDOM.normal(size=len(table))
+    files = [tmp_path / f"{part}.csv" for part in range(3)]
+    for file, rows in zip(files, (table[:9000], table[5000:20_000], table[15_000:]), strict=True):
+        rows.to_csv(file, columns=["reward", "decision_id"], index=False)
+    printed = python("-m", "tfrl", "learn", f"--root_dir={run}", "--rewards", files[2], files[0])
+    assert "from 21,045 rewards, and skipped 0" in printed
+    assert daily.learn(run, files) == {"learned": 6000, "repeated": 30_045}
+    np.testing.assert_allclose(means(run), ridge_means(pd.concat([LOG[:800], table])), atol=1e-5)
+    with pytest.raises(ValueError, match="learned from every row"):
+        estimate(table, run, propensity="propensity")
+
+
+def test_decisions_are_written_once_with_fresh_draws_and_text_stays_text(run, tmp_path):
+    today = contexts(2000)
+    first, second = daily.score(run, today, tmp_path / "out.csv"), daily.score(run, today)
+    assert first.action.tolist() != second.action.tolist()
+    assert not set(first.decision_id) & set(second.decision_id)
+    assert first.propensity.min() == pytest.approx(0.05 / 4)
+    assert set(pd.read_csv(tmp_path / "out.csv").action) == {"'=1+1", *ACTIONS[1:]}
+    with pytest.raises(FileExistsError, match="must be a new file"):
+        daily.score(run, today, tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("failing", [(checkpoints.h5py.Dataset, "__setitem__"), (tf.saved_model, "save")], ids=str)
+def test_a_crash_leaves_yesterday_s_model_whole_and_the_same_files_finish_the_job(run, monkeypatch, failing):
+    table, before = daily.score(run, contexts(400), keep=["feature_*"]).assign(reward=5.0), means(run)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(*failing, lambda *_: 1 / 0)
+        daily.learn(run, [table])
+    np.testing.assert_equal(means(run), before)
+    daily.learn(run, [table])
+    np.testing.assert_allclose(means(run), ridge_means(pd.concat([LOG[:800], table])), atol=1e-5)
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x + "0000", lambda x: "d000009abcdef-1", lambda x: "../log"])
+def test_an_unknown_id_is_named_and_nothing_is_learned(run, spoil):
+    table, latest = daily.score(run, contexts(9)).assign(reward=1.0), checkpoints.latest(run / "checkpoints")
+    table.loc[8, "decision_id"] = spoil(table.decision_id[8])
+    with pytest.raises(ValueError, match="is not a decision of this run"):
+        daily.learn(run, [table])
+    assert checkpoints.latest(run / "checkpoints") == latest
+
+
+def test_a_policy_is_judged_only_on_rows_that_it_did_not_learn_from(run):
+    result = estimate(pd.concat([logged(1999), LOG]).sample(frac=1, random_state=0), run)
+    assert (result["rows"], result["rows_learned_from"]) == (2200, 800)
+    assert result["doubly_robust"]["low"] > result["logged"]["value"]
+    assert estimate(LOG, run, include_learned=True)["rows"] == 1001

@@ -1,0 +1,131 @@
+"""Reads a stretch of a table's rows as numbers, text, flags or times, and names the row of a cell that is none."""
+
+import fnmatch
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
+_WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+
+
+def plain(name: object) -> str:
+    """Column names match whatever their case, and the spaces around them."""
+    return str(name).strip().casefold()
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that equal `pattern`, or else that match it as a wildcard such as `feature_*`."""
+    exact = [name for name in names if name == pattern] or [name for name in names if plain(name) == plain(pattern)]
+    if len(exact) > 1:
+        raise ValueError(f"more than one column is called {pattern!r}")
+    return exact or [name for name in names if "*" in pattern and fnmatch.fnmatchcase(plain(name), plain(pattern))]
+
+
+class Cells:
+    """`columns` are arrays or series of one length. `start` rows came before them. Errors count rows from 1."""
+
+    def __init__(self, columns: Mapping[str, Any], start: int) -> None:
+        self.columns, self.start = columns, start
+        self.size = len(next(iter(columns.values())))
+
+    def find(self, patterns: Sequence[str]) -> list[str]:
+        names = []
+        for pattern in patterns:
+            if not (found := matching(pattern, self.columns)):
+                raise ValueError(f"there is no column {pattern!r}; the columns are {', '.join(self.columns)[:400]}")
+            names += found
+        return list(dict.fromkeys(names))
+
+    def is_text(self, name: str) -> bool:
+        """A column of mostly numbers is not, so that one typing mistake cannot turn it into thousands of categories."""
+        if self._numeric(name):
+            return False
+        cells = self._strings(name)
+        cells = cells[cells != ""]
+        numbers = _parsed(cells).notna() | cells.str.fullmatch(_WITH_UNIT)
+        return bool(cells.str.fullmatch(LEADING_ZERO).any() or numbers.mean() < 0.5)
+
+    def numbers(self, name: str) -> np.ndarray:
+        """[rows, ...], all finite. A comma may be the decimal mark."""
+        values = np.asarray(self._column(name) if self._numeric(name) else self._from_strings(name))
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            bad = ~np.isfinite(values).reshape(self.size, -1).all(axis=1)
+            self.refuse(name, bad, "is not a finite number. If the column holds categories, list it in `categorical`")
+        return values
+
+    def scalars(self, name: str) -> np.ndarray:
+        if (values := self.numbers(name)).size != self.size:
+            raise ValueError(f"{name} must have one number a row; got shape {values.shape}")
+        return values.reshape(-1)
+
+    def flags(self, name: str) -> np.ndarray:
+        self.refuse(name, ~np.isin(values := self.scalars(name), (0, 1)), "is neither true nor false")
+        return values.astype(bool)
+
+    def labels(self, name: str) -> tuple[np.ndarray, list[str]]:
+        """The distinct cells as text, and each row's index among them. An empty cell is ""."""
+        column = self._column(name)
+        index, distinct = pd.factorize(column.reshape(self.size) if column.ndim > 1 else column, use_na_sentinel=False)
+        return index, [_label(value) for value in distinct]
+
+    def times(self, name: str) -> np.ndarray:
+        """[rows, 2]: each time as a number, read month first and day first. NaN where it cannot be read that way."""
+        if self._numeric(name):
+            return np.repeat(self.scalars(name)[:, None], 2, axis=1).astype(np.longdouble)
+        cells = self._strings(name)
+        readings = [pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")] * 2
+        if readings[0].isna().any():
+            with warnings.catch_warnings(action="ignore"):  # pandas warns of guessing, and both guesses are kept.
+                readings = [pd.to_datetime(cells, dayfirst=day, utc=True, errors="coerce") for day in (False, True)]
+        self.refuse(name, readings[0].isna() & readings[1].isna(), "is not a time spelt as the first row's is")
+        return np.stack([(times - pd.Timestamp(0, tz="UTC")).dt.total_seconds() for times in readings], axis=1)
+
+    def refuse(self, name: str, bad: Any, reason: str) -> None:
+        if np.any(bad):
+            self._raise(name, int(np.argmax(np.asarray(bad))), reason)
+
+    def _raise(self, name: str, row: int, reason: str) -> NoReturn:
+        cell = np.asarray(self.columns[name])[row]
+        shown = "an empty cell" if np.ndim(cell) == 0 and _label(cell) == "" else repr(str(cell)[:60])
+        raise ValueError(f"row {self.start + row + 1}, column {name!r}: {shown} {reason}")
+
+    def _column(self, name: str) -> Any:
+        column = self.columns[name]
+        if column.dtype == object and isinstance(np.asarray(column)[0], np.ndarray | list):  # A vector in each cell.
+            sizes = np.array([np.size(cell) for cell in column])
+            self.refuse(name, sizes != sizes[0], f"is not {sizes[0]} numbers, as the first is")
+            return np.stack(list(column))
+        return column
+
+    def _numeric(self, name: str) -> bool:
+        dtype = self._column(name).dtype
+        return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+    def _strings(self, name: str) -> pd.Series:
+        index, labels = self.labels(name)
+        return pd.Series(labels, dtype="str").take(index).reset_index(drop=True)
+
+    def _from_strings(self, name: str) -> pd.Series:
+        cells = self._strings(name)
+        commas = cells[cells.str.contains(",", regex=False)]
+        if len(commas) and (commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all() or cells.str.contains(r"\.").any()):
+            self._raise(
+                name, commas.index[0], "may have a decimal comma or a thousands mark: save it without the comma"
+            )
+        return _parsed(cells)
+
+
+def _parsed(cells: pd.Series) -> pd.Series:
+    return pd.to_numeric(cells.str.lower().replace(_WORDS).str.replace(",", ".").str.replace("−", "-"), errors="coerce")
+
+
+def _label(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    value = value.decode() if isinstance(value, bytes) else value
+    return str(int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else value).strip()

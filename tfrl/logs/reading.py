@@ -1,0 +1,198 @@
+"""Gathers a source's stretches into whole arrays, without ever holding two copies of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import mmap
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfrl.logs.schema import Column, Schema
+
+if TYPE_CHECKING:  # It needs pandas, which is an extra, and slow to import.
+    from tfrl.logs.cells import Cells
+
+MOST_CATEGORIES = 10_000  # In one column. Each is a feature, or one of a network's outputs.
+
+
+class Vocabulary:
+    """Numbers text as it comes. Given its `words`, it is closed, and other text is −1.
+
+    Spellings that differ only in case or Unicode form may be one word or two ids. An open vocabulary refuses them
+    unless it is `exact`. A closed one takes them for the word that it has.
+    """
+
+    def __init__(self, words: Sequence[Any] | None = None, exact: bool = False, limit: float = MOST_CATEGORIES) -> None:
+        self._closed, self._exact, self._limit = words is not None, exact, limit
+        self.codes = {str(word): code for code, word in enumerate(words or ())}
+        self._spellings = {_folded(word): word for word in self.codes}
+
+    def encode(self, cells: Cells, name: str) -> np.ndarray:
+        index, labels = cells.labels(name)
+        if self._closed:
+            labels = [x if x in self.codes else self._spellings.get(_folded(x), x) for x in labels]
+            return np.array([self.codes.get(label, -1) for label in labels], np.int32)[index]
+        for place, label in enumerate(labels):
+            if not self._exact and (earlier := self._spellings.setdefault(_folded(label), label)) != label:
+                cells.refuse(
+                    name, index == place, f"is also spelt {earlier!r}. If they differ, list the column in `categorical`"
+                )
+            self.codes.setdefault(label, len(self.codes))
+        if len(self.codes) > self._limit:
+            raise ValueError(f"column {name!r} has over {self._limit:,} different values, so it is not a category")
+        return np.array([self.codes[label] for label in labels], np.int32)[index]
+
+    def in_order(self, key: Any = None) -> tuple[list[str], np.ndarray]:
+        """The sorted words, so that the rows' order does not matter; and for each code, its place among them."""
+        words = list(self.codes) if self._closed else sorted(self.codes, key=key)
+        places = {word: place for place, word in enumerate(words)}
+        return words, np.array([*(places[word] for word in self.codes), -1], np.int32)
+
+
+class Observations:
+    """The observation's columns, stored as `Schema` describes. With a `schema`, its kinds and vocabularies stand."""
+
+    def __init__(self, patterns: Sequence[str], categorical: Sequence[str], schema: Schema | None) -> None:
+        self._patterns, self._categorical, self._schema = patterns, categorical, schema
+        self._blocks: list[np.ndarray] = []
+
+    def add(self, cells: Cells) -> None:
+        if not self._blocks:
+            self._begin(cells)
+        block = mapped((sum(column.width for column in self.columns), cells.size), self.dtype)
+        place = 0
+        for name, column in zip(self._names, self.columns, strict=True):
+            values = self._text[name].encode(cells, name) if name in self._text else cells.numbers(name)
+            if values.size != cells.size * column.width:
+                raise ValueError(f"column {name!r} must have shape {column.shape} in each row; got {values.shape[1:]}")
+            if values.dtype == np.float64:
+                cells.refuse(name, np.abs(values.reshape(cells.size, -1)).max(axis=1) > 1e30, "is beyond ±1e30")
+            block[place : place + column.width] = values.reshape(cells.size, -1).T
+            place += column.width
+        self._blocks.append(block)
+
+    def finish(self, order: np.ndarray | None) -> np.ndarray:
+        """[rows, D], with the rows in `order`. It gives each column of text its vocabulary."""
+        end = sum(block.shape[1] for block in self._blocks)
+        stored, starts = (
+            mapped((end, len(self._blocks[0])), self.dtype),
+            np.cumsum([0] + [c.width for c in self.columns]),
+        )
+        recoding, places = {}, None if order is None else np.argsort(order)
+        for name, column, start in zip(self._names, self.columns, starts, strict=False):
+            if name in self._text:
+                column.vocabulary, recoding[start] = self._text[name].in_order()
+        while self._blocks:
+            block = self._blocks.pop()
+            for start, codes in recoding.items():
+                block[start] = codes[block[start].astype(int)]
+            span, end = slice(end - block.shape[1], end), end - block.shape[1]
+            stored[span if places is None else places[span]] = block.T
+        return stored.reshape(-1, *self.columns[0].shape) if self.dtype == np.uint8 else stored
+
+    def _begin(self, cells: Cells) -> None:
+        self._names = cells.find(self._patterns)
+        if self._schema:
+            self.columns = [dataclasses.replace(column) for column in self._schema.columns]
+            if len(self._names) != len(self.columns):
+                raise ValueError(f"the policy takes the columns {[c.name for c in self.columns]}; got {self._names}")
+            pairs = zip(self._names, self.columns, strict=True)
+            self._text = {name: Vocabulary(c.vocabulary) for name, c in pairs if c.vocabulary is not None}
+        else:
+            declared = cells.find(self._categorical)
+            self._text = {
+                name: Vocabulary(exact=name in declared)
+                for name in self._names
+                if name in declared or cells.is_text(name)
+            }
+            self.columns = [
+                Column(name, [] if name in self._text else list(cells.numbers(name).shape[1:])) for name in self._names
+            ]
+        image = (
+            len(self.columns) == 1
+            and len(self.columns[0].shape) == 3
+            and cells.numbers(self._names[0]).dtype == np.uint8
+        )
+        self.dtype = np.uint8 if image else np.float32
+
+
+class Actions:
+    """Text and whole numbers are discrete, unless there are `bounds`. `declared` lists every discrete action."""
+
+    def __init__(self, patterns: Sequence[str], categorical: Sequence[str], declared: Any, bounds: Any) -> None:
+        self._patterns, self._categorical, self._declared, self._bounds = patterns, categorical, declared, bounds
+        self._blocks: list[np.ndarray] = []
+        self._vocabulary: Vocabulary | None = None
+
+    def add(self, cells: Cells) -> None:
+        names = cells.find(self._patterns)
+        if not self._blocks and self._bounds is None and len(names) == 1:
+            text = names[0] in cells.find(self._categorical) or cells.is_text(names[0])
+            self._text = text or any(isinstance(action, str) for action in self._declared or ())
+            if (
+                self._text
+                or self._declared
+                or ((x := cells.numbers(names[0])).size == cells.size and np.all(x % 1 == 0))
+            ):
+                self._vocabulary = Vocabulary(self._declared, exact=names[0] in cells.find(self._categorical))
+        if self._vocabulary is None:
+            parts = [cells.numbers(name) for name in names]
+            block = (parts[0] if len(parts) == 1 else np.column_stack(parts)).astype(np.float32)
+            if self._bounds is not None:
+                flat, (low, high) = block.reshape(cells.size, -1), (np.float32(np.ravel(b)) for b in self._bounds)
+                if {low.size, high.size} - {1, flat.shape[1]}:
+                    raise ValueError(f"an action has {flat.shape[1]} elements, but its bounds have {low.size}")
+                cells.refuse(names[0], ((flat < low) | (flat > high)).any(axis=1), f"is outside {low} to {high}")
+        else:
+            if not self._text:
+                values = cells.scalars(names[0])
+                cells.refuse(names[0], values % 1 != 0, "is not whole, as those before it are: give `action_bounds`")
+                cells = type(cells)({names[0]: values.astype(np.int64)}, cells.start)
+            block = self._vocabulary.encode(cells, names[0])
+            cells.refuse(names[0], block == self._vocabulary.codes.get("", -2), "is no action")
+            cells.refuse(names[0], block < 0, f"is not among the actions {str(self._declared)[:200]}")
+        self._blocks.append(block)
+
+    def finish(self) -> tuple[np.ndarray, dict[str, Any]]:
+        """Each row's action as an agent sees it, and `Schema`'s fields that describe them."""
+        values = np.concatenate(self._blocks)
+        self._blocks.clear()
+        if self._vocabulary is None:
+            bounds = (values.min(axis=0), values.max(axis=0)) if self._bounds is None else self._bounds
+            if np.size(bounds[0]) == values[0].size and self._bounds is not None and np.ndim(bounds[0]):
+                values = values.reshape(-1, *np.shape(bounds[0]))
+            bounds = [np.broadcast_to(bound, values.shape[1:]).tolist() for bound in bounds]
+            return values, {"actions": None, "bounds": bounds, "action_type": "float32"}
+        words, places = self._vocabulary.in_order(None if self._text else int)
+        actions, kind = (words, "string") if self._text else ([int(word) for word in words], "int64")
+        return places.astype(np.int16)[values], {"actions": actions, "bounds": None, "action_type": kind}
+
+
+def _folded(word: str) -> str:
+    return unicodedata.normalize("NFKC", word).casefold()
+
+
+def time_order(readings: np.ndarray, name: str) -> np.ndarray:
+    """The rows' stable order, from each one's time read month first and day first."""
+    orders = [np.argsort(times, kind="stable") for times in readings.T if not np.isnan(times).any()]
+    if not orders or not np.array_equal(orders[0], orders[-1]):
+        raise ValueError(f"in column {name!r} it is not clear whether day or month comes first: write 2024-01-31")
+    return orders[0]
+
+
+def moments(stored: np.ndarray) -> dict[str, Any]:
+    """Each number's mean and standard deviation, or 1 where it never varies, from at most 200,000 spread rows."""
+    sample = stored[:: -(-len(stored) // 200_000)].astype(np.float64)
+    deviation = sample.std(axis=0)
+    return {"mean": sample.mean(axis=0).tolist(), "deviation": np.where(deviation > 1e-30, deviation, 1).tolist()}
+
+
+def mapped(shape: Sequence[int], dtype: Any) -> np.ndarray:
+    """An array in pages of its own. They cost nothing until written, and go back to the system when it is freed."""
+    size = math.prod(shape)
+    pages = mmap.mmap(-1, max(1, size * np.dtype(dtype).itemsize), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype, size).reshape(shape)

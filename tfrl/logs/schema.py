@@ -1,0 +1,193 @@
+"""The translation between a log's own values and an agent's tensors. Axes: B batch, D stored numbers a row."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl import specs
+from tfrl.environments import Environment
+from tfrl.policies import Policy
+from tfrl.trajectories import PolicyStep, TimeStep, restart
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass
+class Column:
+    """Part of an observation: numbers of that shape, or text from a vocabulary, which is stored as its index or −1."""
+
+    name: str
+    shape: list[int]
+    vocabulary: list[str] | None = None
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclasses.dataclass
+class Schema:
+    """A row is stored as one vector [D]. An agent sees its numbers standardised, and its text one-hot.
+
+    Attributes:
+        columns: The observation's, in order.
+        mean: [D], of each stored number.
+        deviation: [D].
+        array: If the export takes one `observation` and not the columns by name, its shape and type. A uint8 image is
+            stored and seen as it is.
+        actions: The raw value of each discrete action, in the agent's order.
+        bounds: The lowest and the highest continuous action.
+        action_type: That of the raw actions.
+        names: The other columns, by their role.
+        digest: Of the rows that were learned from.
+    """
+
+    columns: list[Column]
+    mean: list[float]
+    deviation: list[float]
+    array: tuple[list[int], str] | None
+    actions: list[Any] | None
+    bounds: list[Any] | None
+    action_type: str
+    names: dict[str, Any]
+    digest: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Schema":
+        if (version := stored.pop("format_version", None)) != FORMAT_VERSION:
+            raise ValueError(f"the log's schema has format version {version}, and this tfrl reads {FORMAT_VERSION}")
+        return cls([Column(**column) for column in stored.pop("columns")], **stored)
+
+    @property
+    def is_image(self) -> bool:
+        return self.array is not None and self.array[1] == "uint8" and len(self.array[0]) == 3
+
+    def for_environment(self, environment: Environment) -> "Schema":
+        """The same, with an export that takes that environment's observation: the columns in order."""
+        spec, width = environment.observation_spec(), sum(column.width for column in self.columns)
+        text = any(column.vocabulary is not None for column in self.columns)
+        if text or not isinstance(spec, tf.TensorSpec) or spec.shape.num_elements() != width:
+            have = f"{width} values{', some of them text' if text else ''}"
+            raise ValueError(f"the log's observation has {have}, and the environment's is {specs.batched(spec)}")
+        return dataclasses.replace(self, array=(spec.shape.as_list(), spec.dtype.name))
+
+    def raw_observation_spec(self) -> Any:
+        if self.array:
+            return tf.TensorSpec(*self.array)
+        return {c.name: tf.TensorSpec(c.shape, tf.float32 if c.vocabulary is None else tf.string) for c in self.columns}
+
+    def raw_action_spec(self) -> tf.TensorSpec:
+        if self.actions is None:
+            return self.action_spec()
+        if self.action_type == "string":
+            return tf.TensorSpec([], tf.string)
+        return specs.BoundedTensorSpec([], self.action_type, min(self.actions), max(self.actions))
+
+    def observation_spec(self) -> tf.TensorSpec:
+        """The agent's."""
+        width = sum(c.width if c.vocabulary is None else len(c.vocabulary) for c in self.columns)
+        return self.raw_observation_spec() if self.is_image else tf.TensorSpec([width])
+
+    def action_spec(self) -> specs.BoundedTensorSpec:
+        """The agent's."""
+        if self.bounds is not None:
+            return specs.BoundedTensorSpec(np.shape(self.bounds[0]), self.action_type, *self.bounds)
+        return specs.BoundedTensorSpec([], tf.int64, 0, len(self.actions or ()) - 1)
+
+    def stored(self, raw: Any) -> tf.Tensor:
+        """[B,D], from what the export takes."""
+        if self.array:
+            return raw if self.is_image else tf.reshape(tf.cast(raw, tf.float32), [-1, len(self.mean)])
+
+        def index(text: tf.Tensor, vocabulary: list[str]) -> tf.Tensor:
+            found = tf.equal(tf.strings.strip(text)[:, None], vocabulary)
+            return tf.reduce_max(tf.where(found, np.arange(len(vocabulary), dtype=np.float32), -1.0), axis=1)
+
+        parts = [raw[c.name] if c.vocabulary is None else index(raw[c.name], c.vocabulary) for c in self.columns]
+        return tf.concat([tf.reshape(part, [-1, c.width]) for part, c in zip(parts, self.columns, strict=True)], axis=1)
+
+    def raw(self, stored: np.ndarray) -> Any:
+        """The inverse of `stored`."""
+        if self.array:
+            return tf.cast(stored.reshape(-1, *self.array[0]), self.array[1])
+        parts = {column.name: (column, stored[:, span].reshape(-1, *column.shape)) for column, span in self._spans()}
+        return {
+            name: tf.constant(
+                x if c.vocabulary is None else np.array([*c.vocabulary, "\N{NUL}?"], object)[x.astype(int)]
+            )
+            for name, (c, x) in parts.items()
+        }
+
+    def encode(self, stored: tf.Tensor) -> tf.Tensor:
+        """What the agent sees, from [...,D]. Text that the vocabulary lacks is all zeros."""
+        if self.is_image:
+            return stored
+        scores = (stored - tf.constant(self.mean, tf.float32)) / tf.constant(self.deviation, tf.float32)
+        if all(column.vocabulary is None for column in self.columns):
+            return scores
+        parts = [
+            scores[..., span]
+            if c.vocabulary is None
+            else tf.one_hot(tf.cast(stored[..., span.start], tf.int32), len(c.vocabulary))
+            for c, span in self._spans()
+        ]
+        return tf.concat(parts, axis=-1)
+
+    def decode(self, action: tf.Tensor) -> tf.Tensor:
+        return action if self.actions is None else tf.gather(tf.constant(self.actions, self.action_type), action)
+
+    def _spans(self) -> list[tuple[Column, slice]]:
+        ends = np.cumsum([column.width for column in self.columns], dtype=int).tolist()
+        return [(column, slice(end - column.width, end)) for column, end in zip(self.columns, ends, strict=True)]
+
+
+class RawPolicy(Policy):
+    """An agent's policy that takes and gives the log's own values."""
+
+    def __init__(self, policy: Policy, schema: Schema) -> None:
+        step_spec = specs.time_step_spec(schema.raw_observation_spec())
+        super().__init__(step_spec, schema.raw_action_spec(), info_spec=policy.info_spec)
+        self._policy, self._schema = policy, schema
+
+    def serve(self, observation: Any) -> dict[str, tf.Tensor]:
+        served = self._policy.serve(self._schema.encode(self._schema.stored(observation)))
+        return served | {"action": self._schema.decode(served["action"])}
+
+    def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        return PolicyStep(self.serve(time_step.observation)["action"], policy_state)
+
+
+class EncodedEnvironment(Environment):
+    """An environment as an agent that learned from a log sees it."""
+
+    def __init__(self, environment: Environment, schema: Schema) -> None:
+        self.environment, self.schema = environment, schema.for_environment(environment)
+        self.episodic = environment.episodic
+        super().__init__(schema.observation_spec(), schema.action_spec(), environment.batch_size, seed=0)
+        self.commit(self._encoded(environment.current_time_step()))
+
+    def simulate(self, action: Any) -> TimeStep:
+        return self._encoded(self.environment.step(self.schema.decode(action)))
+
+    def reset(self, seed: int | None = None) -> TimeStep:
+        return self.commit(restart(self._encoded(self.environment.reset(seed)).observation))
+
+    def clone(self, batch_size: int) -> Environment:
+        """Evaluation plays what is exported, so it needs the environment itself."""
+        return self.environment.clone(batch_size)
+
+    def resume(self) -> None:
+        self.environment.resume()
+        self.commit(self._encoded(self.environment.current_time_step()))
+
+    def _reset(self) -> Any:
+        return self.reset().observation
+
+    def _encoded(self, step: TimeStep) -> TimeStep:
+        return step._replace(observation=self.schema.encode(self.schema.stored(step.observation)))

@@ -1,0 +1,96 @@
+"""Every kind of source, as stretches of rows under named columns."""
+
+import importlib.util
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from tfrl.logs.cells import Cells, matching
+from tfrl.logs.csv_files import read_csv
+
+_ROWS = 1 << 17  # Read at a time, so that a file is never whole in memory as text or as float64.
+
+
+def stretches(source: Any, required: Sequence[str], as_text: Sequence[str] = ()) -> Iterator[Cells]:
+    """`source` is a path, a pandas frame, a dict of arrays, or a Minari data set. It must have at least one row."""
+    start = 0
+    for table in _tables(source, required, as_text):
+        if isinstance(table, pd.DataFrame):
+            names = [str(name) for name in table.columns]
+            for pattern in required:
+                matching(pattern, names)  # It refuses a name that two columns have.
+            table = {name: _plain_series(table.iloc[:, place]) for place, name in enumerate(names)}
+        if (cells := Cells(table, start)).size:
+            yield cells
+            start += cells.size
+    if not start:
+        raise ValueError("it has no rows")
+
+
+def is_minari(source: Any) -> bool:
+    return hasattr(source, "iterate_episodes") or (isinstance(source, str) and source.startswith("minari:"))
+
+
+def minari_dataset(source: Any) -> Any:
+    """The data set itself, or the local one called `minari:ID`."""
+    if not isinstance(source, str):
+        return source
+    if not importlib.util.find_spec("minari"):
+        raise ValueError(f"{source} needs Minari: pip install 'minari[hdf5]'")
+    import minari
+
+    return minari.load_dataset(source.removeprefix("minari:"))
+
+
+def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Iterator[Any]:
+    if is_minari(source):
+        yield from map(_episode, minari_dataset(source).iterate_episodes())
+    elif isinstance(source, pd.DataFrame):
+        yield from (source.iloc[start : start + _ROWS] for start in range(0, len(source), _ROWS))
+    elif isinstance(source, Mapping):
+        yield from _arrays(source, required)
+    elif not isinstance(source, str | Path):
+        raise ValueError(f"expected a path, a pandas frame, a dict of arrays or a Minari data set; got {source!r}")
+    elif not (path := Path(source).expanduser()).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    elif path.suffix.lower() == ".npz":
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                yield from _arrays(arrays, required)
+        except (zipfile.BadZipFile, EOFError) as error:
+            raise ValueError(f"it is damaged: {error}") from None
+    elif path.suffix.lower() in (".parquet", ".pq"):
+        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
+            yield from (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(_ROWS))
+        pa.default_memory_pool().release_unused()
+    else:
+        yield from read_csv(path, required, as_text, _ROWS)
+
+
+def _arrays(arrays: Mapping[str, Any], required: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
+    names = Cells(dict.fromkeys(arrays, ()) or {"none": ()}, 0).find(required)
+    columns = {name: np.atleast_1d(arrays[name]) for name in names}
+    if len(set((sizes := {name: len(column) for name, column in columns.items()}).values())) > 1:
+        raise ValueError(f"the arrays must have one length; got {sizes}")
+    for start in range(0, max(sizes.values()), _ROWS):
+        yield {name: column[start : start + _ROWS] for name, column in columns.items()}
+
+
+def _episode(episode: Any) -> dict[str, np.ndarray]:
+    """Minari keeps the final observation. It gets a row of its own, marked `final`."""
+    if not isinstance(episode.observations, np.ndarray) or not isinstance(episode.actions, np.ndarray):
+        raise ValueError("a Minari data set's observations and actions must each be one array")
+    steps = {"action": episode.actions, "reward": episode.rewards, "terminal": episode.terminations}
+    padded = {name: np.concatenate([column, column[-1:]]) for name, column in steps.items()}
+    order = np.arange(len(episode.rewards) + 1)
+    return padded | {"observation": episode.observations, "episode_start": order == 0, "final": order == order[-1]}
+
+
+def _plain_series(column: pd.Series) -> Any:
+    return column.to_numpy() if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufO" else column

@@ -1,0 +1,133 @@
+"""A bandit that is run from files: score today's contexts, and learn from their rewards when those come.
+
+Each scored file is kept in `decisions/`. Which decisions have been learned from is part of the checkpoint's record, so
+the model and that record change together or not at all.
+"""
+
+import base64
+import secrets
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfrl.agents.bandits.base import LARGEST, BanditAgent
+from tfrl.files import written_whole
+from tfrl.logs import learned
+from tfrl.logs.reading import Observations
+from tfrl.logs.sources import stretches
+from tfrl.training import checkpoints, experiment
+from tfrl.training.run_folder import RunFolder
+from tfrl.training.served import serve_rows
+
+
+def score(
+    root_dir: str | Path, contexts: Any, output: str | Path | None = None, keep: Sequence[str] = ()
+) -> pd.DataFrame:
+    """Draws an action for each row of `contexts` with the run's export.
+
+    Returns the columns in `keep`, then `decision_id`, `action` and `propensity`. `output` is a new CSV or Parquet file
+    to write them to.
+    """
+    folder = RunFolder(root_dir)
+    schema = folder.read_schema()
+    if output is not None and (Path(output).exists() or not Path(output).parent.is_dir()):
+        raise FileExistsError(
+            f"{output} must be a new file in a folder that exists: earlier decisions are never replaced"
+        )
+    names, kept = [column.name for column in schema.columns], []
+    observations, text = Observations(names, (), schema), [c.name for c in schema.columns if c.vocabulary is not None]
+    for cells in stretches(contexts, [*names, *keep], [*text, *keep]):
+        observations.add(cells)
+        kept.append(pd.DataFrame({name: list(cells.columns[name]) for name in cells.find(keep)}, range(cells.size)))
+    stored = observations.finish(None)
+    with folder.claimed():
+        served = serve_rows(folder, schema, stored, ("action", "propensity"))
+        if "propensity" not in served:
+            raise ValueError(f"{folder.root} does not hold a bandit")
+        folder.decisions.mkdir(exist_ok=True)
+        number = 1 + max((int(path.stem[1:7]) for path in folder.decisions.glob("d*.npz")), default=0)
+        batch = f"d{number:06d}{secrets.token_hex(3)}"  # No other folder's ids can pass for these.
+        arms = pd.Index(schema.actions).get_indexer(served["action"]).astype(np.int16)
+        with written_whole(folder.decisions / f"{batch}.npz") as file:
+            np.savez(file, observation=stored, action=arms, propensity=served["propensity"])
+    table = pd.concat(kept, ignore_index=True).assign(
+        decision_id=[f"{batch}-{row}" for row in range(len(stored))], **served
+    )
+    if output is not None:
+        with written_whole(Path(output)) as file:
+            if Path(output).suffix.lower() in (".parquet", ".pq"):
+                table.to_parquet(file, index=False)
+            else:
+                table.map(_as_text).rename(columns=_as_text).to_csv(file, index=False)
+    return table
+
+
+def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") -> dict[str, int]:
+    """Learns from tables of `decision_id` and `reward`, in the order of the decisions, and exports the new model.
+
+    A decision counts once, with the first reward that it was given. If any row is bad, nothing is learned. Returns the
+    number of rows `learned`, and of those `repeated`.
+    """
+    folder = RunFolder(root_dir)
+    schema = folder.read_schema()
+    given = pd.concat([_rewards(folder, source, reward) for source in rewards], ignore_index=True)
+    with folder.claimed():
+        agent, latest, batch_size = experiment.restored_agent(folder)
+        if not isinstance(agent, BanditAgent):
+            raise ValueError(f"{folder.root} does not hold a bandit")
+        record, count = checkpoints.read_record(latest), 0
+        for batch, rows in given.drop_duplicates("id").sort_values(["batch", "row"]).groupby("batch"):
+            with np.load(folder.decisions / f"{batch}.npz") as decisions:
+                stored, arms = decisions["observation"], decisions["action"]
+            done = _unpacked(record["rewarded"].get(batch), len(arms))
+            if (beyond := rows["id"][rows["row"] >= len(arms)]).size:
+                raise ValueError(f"{beyond.iloc[0]!r} is not a decision of this run")
+            if (rows := rows[~done[rows["row"]]]).empty:
+                continue
+            index, values = rows["row"].to_numpy(), rows["reward"].to_numpy(np.float32)
+            for start in range(0, len(index), batch_size):
+                some = index[start : start + batch_size]
+                agent.learn(schema.encode(tf.constant(stored[some])), arms[some], values[start : start + batch_size])
+            hashes, ids = (
+                learned.row_hashes(stored[index], arms[index], values),
+                pd.util.hash_array(rows["id"].to_numpy(object)),
+            )
+            learned.remember(folder.learned, f"{batch}-{done.sum()}", hashes, ids)
+            done[index], count = True, count + len(index)
+            record["rewarded"][batch] = base64.b64encode(zlib.compress(np.packbits(done).tobytes())).decode()
+        if count:
+            checkpoints.revise(latest, "agent", agent.variables, record)
+        experiment.export_agent(folder, agent, record["seed"])
+    return {"learned": count, "repeated": len(given) - count}
+
+
+def _rewards(folder: RunFolder, source: Any, reward: str) -> pd.DataFrame:
+    parts, batches = [], {path.stem for path in folder.decisions.glob("d*.npz")}
+    try:
+        for cells in stretches(source, ["decision_id", reward], ["decision_id"]):
+            id_column, reward_column = cells.find(["decision_id", reward])
+            (index, labels), values = cells.labels(id_column), cells.scalars(reward_column)
+            ids = pd.Series(labels, dtype="str").take(index).reset_index(drop=True).str.lower()
+            split = ids.str.extract(r"^(\w+)-(0|[1-9]\d{0,11})$")
+            cells.refuse(id_column, ~split[0].isin(batches), "is not a decision of this run")
+            cells.refuse(reward_column, np.abs(values) > LARGEST, f"is beyond ±{LARGEST:g}")
+            parts.append(pd.DataFrame({"id": ids, "batch": split[0], "row": split[1].astype(int), "reward": values}))
+    except ValueError as error:
+        raise ValueError(f"{source if isinstance(source, str | Path) else 'the rewards'}: {error}") from None
+    return pd.concat(parts)
+
+
+def _unpacked(text: str | None, size: int) -> np.ndarray:
+    packed = zlib.decompress(base64.b64decode(text)) if text else bytes(size // 8 + 1)
+    return np.unpackbits(np.frombuffer(packed, np.uint8), count=size).astype(bool)
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if risky and not cell[1:].replace(".", "", 1).isdigit() else cell

@@ -1,0 +1,85 @@
+"""What `tfrl estimate` does: from a log and a policy to the estimators' arrays."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfrl.evaluation.bandit_estimates import estimate_bandit
+from tfrl.evaluation.fitted_q import estimate_sequential
+from tfrl.logs import Log, learned
+from tfrl.policies.distributions import Gaussian
+from tfrl.training.run_folder import RunFolder
+from tfrl.training.served import serve_rows
+from tfrl.trajectories import StepType
+
+
+def estimate(
+    source: Any, policy: str | Path = "uniform", gamma: float = 0.99, include_learned: bool = False, **columns: Any
+) -> dict[str, Any]:
+    """How well a policy would do, judged by a log: `estimate_bandit`'s figures, or `estimate_sequential`'s.
+
+    Args:
+        source: As for `Log`.
+        policy: "uniform", or the folder of a run that learned from a log.
+        gamma: The discount factor, for a log of episodes.
+        include_learned: Whether to judge a run on the rows that it learned from too, which flatters it.
+        columns: `Log`'s other arguments. The defaults are the run's own.
+    """
+    folder = None if policy == "uniform" else RunFolder(policy)
+    defaults: dict[str, Any] = {"observation": ()}
+    if folder is not None:
+        schema = folder.read_schema()
+        defaults = {role: name for role, name in schema.names.items() if role != "final"}
+        defaults |= {"observation": [column.name for column in schema.columns], "schema": schema}
+    log = Log(source, **defaults | columns)
+    if not log.sequential and log.propensity is None:
+        raise ValueError("name the log's propensity column; or for a log of episodes, its episode or terminal column")
+    if not log.sequential and log.schema.actions is None:
+        raise ValueError("a log of single decisions needs discrete actions, and these are not whole numbers or text")
+    log.learned_rows = size = len(log.reward)
+    rows = log.trajectory()
+    fresh = np.ones(size, bool) if folder is None or include_learned else _fresh(folder, log)
+    if not fresh.all():
+        rows = tf.nest.map_structure(lambda column: column[fresh], rows)
+
+    target, features = _target(folder, log, rows.observation), log.schema.encode(tf.constant(rows.observation)).numpy()
+    if log.propensity is not None and not log.sequential:
+        result = estimate_bandit(
+            rows.action, rows.reward, log.propensity[fresh], target, features.reshape(len(features), -1)
+        )
+    else:
+        action = rows.action if log.schema.actions else Gaussian(log.action_spec()).to_unit(rows.action).numpy()
+        result = estimate_sequential(rows._replace(observation=features, action=action), target, gamma)
+    return result | {"rows_learned_from": int(size - fresh.sum())}
+
+
+def _fresh(folder: RunFolder, log: Log) -> np.ndarray:
+    """bool [rows]: those of episodes that the run has not learned from."""
+    known, episode = (
+        learned.recognise(folder.learned, log.hashes(), log.ids),
+        np.cumsum(log.steps.step_type == StepType.FIRST) - 1,
+    )
+    fresh = (np.bincount(episode, known) < 0.5 * np.bincount(episode))[episode]
+    if not fresh.any():
+        raise ValueError(
+            "the policy learned from every row of this log, so it cannot judge: give a later log, or train with "
+            "Log.holdout = 0.2. --include_learned uses these rows, and flatters the policy"
+        )
+    return fresh
+
+
+def _target(folder: RunFolder | None, log: Log, stored: np.ndarray) -> np.ndarray:
+    """The policy's chances [rows, A], or its continuous actions on the scale of ±1."""
+    actions, size = log.schema.actions, len(stored)
+    if folder is None:
+        if actions:
+            return np.broadcast_to(1 / len(actions), (size, len(actions)))
+        return np.random.default_rng(0).uniform(-1, 1, (size, log.action[0].size))
+    served = serve_rows(folder, log.schema, stored, ("action", "probabilities"))
+    if not actions:
+        return Gaussian(log.action_spec()).to_unit(served["action"]).numpy()
+    if "probabilities" in served:
+        return served["probabilities"]
+    return (served["action"][:, None] == np.array(actions, served["action"].dtype)).astype(np.float32)

@@ -26,7 +26,13 @@ def quantile_head(encoder):
 def test_an_update_matches_one_worked_in_numpy(compiled, head, monkeypatch):
     optimizers = [keras.optimizers.SGD(1.0) for _ in range(3)]
     actor = keras.layers.Dense(4, use_bias=False, kernel_initializer=keras.initializers.RandomNormal(0, 0.2, seed=0))
-    options = {"hidden_units": (), "dropped_quantiles": 1, "gamma": 0.9, "initial_log_alpha": -1.0}
+    options = {
+        "hidden_units": (),
+        "dropped_quantiles": 1,
+        "gamma": 0.9,
+        "initial_log_alpha": -1.0,
+        "cloning_weight": 0.3,
+    }
     agent = SacAgent(STEP_SPEC, BOUNDS, head, actor, *optimizers, **options)
     monkeypatch.setattr(agent._random, "normal", lambda shape: tf.constant(NOISE, tf.float32))
     layers = [actor, *agent.critics.heads]
@@ -54,7 +60,12 @@ def test_an_update_matches_one_worked_in_numpy(compiled, head, monkeypatch):
         action, log_pi = draw(actor, x)
         values = atoms(critics, x, action).mean(axis=2)
         value = values.mean(axis=0) if quantiles else values.min(axis=0)
-        return np.array([np.mean(np.exp(-1) * log_pi[:, 0] - value), pairs.sum(axis=(0, 3)).mean()])
+        return np.array(
+            [
+                np.mean(np.exp(-1) * log_pi[:, 0] - value + 0.3 * np.sum((action - UNIT[REAL_ROWS, 0]) ** 2, axis=1)),
+                pairs.sum(axis=(0, 3)).mean(),
+            ]
+        )
 
     extra = compiled(agent.train)(WINDOWS).extra
     np.testing.assert_allclose([extra["actor_loss"], extra["critic_loss"]], losses(*before), rtol=1e-4)

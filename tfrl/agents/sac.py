@@ -57,6 +57,8 @@ class SacAgent(Agent):
         target_entropy: What the temperature steers to. The default is minus the number of elements in an action.
         initial_log_alpha: The log of the first temperature.
         conservative_weight: That of CQL's penalty on values of actions that the data lack. It is for logs.
+        cloning_weight: That of the actor's squared distance from the data's actions (Fujimoto and Gu, 2021), for
+            logs too narrow to shape the critics.
         gradient_clipping: A limit on the global norm of each network's gradient.
         seed: Fixes the draws, and the weights of tfrl layers that are not built yet.
     """
@@ -85,12 +87,13 @@ class SacAgent(Agent):
         target_entropy: float | None = None,
         initial_log_alpha: float = 0.0,
         conservative_weight: float = 0.0,
+        cloning_weight: float = 0.0,
         gradient_clipping: float | None = None,
         seed: int = 0,
     ) -> None:
         check_counts(1, n_critics=n_critics)
-        check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
-        self._conservative_weight = conservative_weight
+        check_sizes(conservative_weight=conservative_weight, cloning_weight=cloning_weight, zero_allowed=True)
+        self._conservative_weight, self._cloning_weight = conservative_weight, cloning_weight
         self._actions, self._random = SquashedGaussian(action_spec), RandomStream(seed, "actor updates")
         self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
         self._target_entropy = -self._actions.size if target_entropy is None else float(target_entropy)
@@ -144,10 +147,12 @@ class SacAgent(Agent):
             loss += self._conservative_weight * weighted_mean(penalty, batch.weight)
         return LossInfo(loss + penalties(*self._valued), extra)
 
-    def actor_loss(self, features: Any, real: tf.Tensor, training: bool = False) -> LossInfo:
+    def actor_loss(self, features: Any, taken: tf.Tensor, real: tf.Tensor, training: bool = False) -> LossInfo:
         """The mean of `α · log π − Q` at freshly drawn actions."""
         action, log_probability = self._actions.unit_sample(self.actor(features, training=training), self._random)
         costs = tf.exp(self.log_alpha) * log_probability - self.critics.compute_value(features, action)
+        if self._cloning_weight:
+            costs += self._cloning_weight * tf.reduce_sum(tf.square(action - self._actions.to_unit(taken)), axis=1)
         entropy = -weighted_mean(log_probability, real)
         return LossInfo(weighted_mean(costs, real) + penalties(self.actor), {"entropy": entropy})
 
@@ -155,11 +160,11 @@ class SacAgent(Agent):
         """One update of the critics, the actor and the temperature, all from the weights as they stand."""
         self.critics.update_targets(self.train_step_counter)
         batch, alpha = self._bootstrap.transitions(experience), tf.exp(self.log_alpha)
-        features, real = tf.nest.map_structure(
-            self._bootstrap.first_view, (self._features(batch.observation), batch.weight)
+        features, taken, real = tf.nest.map_structure(
+            self._bootstrap.first_view, (self._features(batch.observation), batch.action, batch.weight)
         )
         to_critics, critic = self.critic_descent.gradients(lambda: self.critic_loss(batch, weights, training=True))
-        to_actor, actor = self.actor_descent.gradients(lambda: self.actor_loss(features, real, training=True))
+        to_actor, actor = self.actor_descent.gradients(lambda: self.actor_loss(features, taken, real, training=True))
         self.critic_descent.apply(to_critics)
         self.actor_descent.apply(to_actor)
         self.alpha_descent.apply([actor.extra["entropy"] - self._target_entropy])  # The gradient of log α · (H − H*).

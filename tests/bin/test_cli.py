@@ -121,7 +121,7 @@ def test_the_same_command_resumes_and_env_reaches_a_user_s_module(tmp_path, monk
         (["--gin_param=Trainer.metrics=[@AverageEpisodeLengthMetric]"], "with parentheses"),
         (["--gin_param=Trainer.eval_environment=@Acrobot()"], "eval_environment must have the specs"),
         (["--gin_param=Trainer.checkpoint_seconds=None"], "checkpoint_seconds must be"),
-        (["--gin_param=ReplayFeed.capacity=100000000000000"], "GB of memory"),
+        (["--gin_param=ReplayFeed.capacity=100000000000000"], "GB is free"),
         (["--steps=-5"], "steps must be a whole number"),
         (["evaluate"], "there is no run in"),
         (["evaluate", "--env=CartPole-v1"], "there is no exported policy"),

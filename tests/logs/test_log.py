@@ -80,6 +80,8 @@ def test_every_source_gives_the_same_log_in_any_stretches(tmp_path, monkeypatch,
             {},
             r"row 1, .*'\$1.5' is not a",
         ),
+        (CLEAN.replace(",", ";").replace("1.5", "1.500").replace("-20.25", "950"), {}, "1.500 may have a thousands"),
+        (CLEAN.replace("1.5", "NA").replace("-20.25", "NA"), {}, "row 1, column 'price': 'NA' is not a finite"),
         (CLEAN.replace("3,Oslo", "3,OSLO"), {}, "row 3, column 'city': 'OSLO' is also spelt 'Oslo'"),
         (CLEAN.replace(",a,", ",,"), {}, "row 2, column 'offer': an empty cell is no action"),
         (CLEAN.replace("0.25\n", "0.25,9\n"), {}, "do not fit its header"),
@@ -104,6 +106,29 @@ def test_every_source_gives_the_same_log_in_any_stretches(tmp_path, monkeypatch,
 def test_bad_input_is_named(tmp_path, text, options, cause):
     with pytest.raises(ValueError, match=cause):
         read(tmp_path, text, **options)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes", "no"], ["10%", "5%", "none"]])
+def test_actions_keep_their_spelling_and_yes_and_no_are_numbers_only_alone(labels):
+    columns = {"sure": ["yes", "no", "no"], "vague": ["yes", "no", "maybe"]}
+    schema = Log(columns | {"action": labels, "reward": [0, 1, 0]}, list(columns)).schema
+    assert schema.actions == sorted(set(labels))
+    assert [column.vocabulary for column in schema.columns] == [None, ["maybe", "no", "yes"]]
+
+
+def test_with_a_run_s_schema_columns_go_by_name_ids_by_value_and_new_text_is_reported():
+    rows = {"action": [0, 1], "reward": [0, 1], "x": [5, 6]}
+    first = Log(rows | {"shop": ["1", "2"]}, ["x", "shop"], categorical="shop")
+    with pytest.warns(UserWarning, match="in 1 rows, 'shop' has a value that the run never saw"):
+        second = Log(rows | {"shop": ["2.0", "3.0"]}, ["shop", "x"], schema=first.schema)
+    assert second.observation.tolist() == [[5, 1], [6, -1]]
+    assert second.schema.digest != first.schema.digest
+
+
+def test_long_ids_in_a_parquet_column_with_gaps_stay_apart(tmp_path):
+    ids = pd.array([2**60, 2**60 + 1, None], "Int64")
+    pd.DataFrame({"id": ids, "action": 0, "reward": 0}).to_parquet(tmp_path / "log.parquet")
+    assert len(Log(tmp_path / "log.parquet", "id", categorical="id").schema.columns[0].vocabulary) == 3
 
 
 def transitions(log):

@@ -129,7 +129,20 @@ def test_an_unknown_id_is_named_and_nothing_is_learned(run, spoil):
 
 
 def test_a_policy_is_judged_only_on_rows_that_it_did_not_learn_from(run):
-    result = estimate(pd.concat([logged(1999), LOG]).sample(frac=1, random_state=0), run)
+    later = logged(1999)
+    result = estimate(pd.concat([later, LOG]).sample(frac=1, random_state=0), run)
     assert (result["rows"], result["rows_learned_from"]) == (2200, 800)
-    assert result["doubly_robust"]["low"] > result["logged"]["value"]
+    assert result["ips"] == pytest.approx(estimate(pd.concat([later, LOG[800:]]), run, include_learned=True)["ips"])
     assert estimate(LOG, run, include_learned=True)["rows"] == 1001
+
+
+def test_a_kept_column_is_never_overwritten(run):
+    with pytest.raises(ValueError, match="'action' of their own"):
+        daily.score(run, LOG, keep=["action"])
+
+
+def test_columns_with_capitals_and_spaces_are_scored(tmp_path):
+    table = LOG.rename(columns={"feature_x": "Feature_Basket Size"})
+    table.to_csv(tmp_path / "log.csv")
+    experiment.train(tmp_path / "run", ["bandit_from_log"], [f"Log.source='{tmp_path}/log.csv'"])
+    assert set(daily.score(tmp_path / "run", table).action) == set(ACTIONS[:3])

@@ -109,9 +109,19 @@ def test_an_on_policy_agent_is_refused(tmp_path):
 
 def test_rows_that_often_repeat_are_known_only_in_their_own_log(tmp_path):
     ours, fresh = (learned.row_hashes(np.random.default_rng(seed).integers(3, size=(500, 2))) for seed in (0, 1))
-    learned.remember(tmp_path, "log", ours[:400])
-    assert learned.recognise(tmp_path, np.r_[ours, fresh], None).tolist() == [True] * 400 + [False] * 600
+    learned.remember(tmp_path, "log", ours[:, :400])
+    assert learned.recognise(tmp_path, np.c_[ours, fresh], None).tolist() == [True] * 400 + [False] * 600
     assert not learned.recognise(tmp_path, fresh, None).any()
+
+
+def test_new_rows_of_returning_users_are_kept_whatever_their_outcome(tmp_path):
+    random = np.random.default_rng(0)
+    users = random.normal(size=(500, 3))
+    monday, tuesday = (learned.row_hashes(users, random.integers(2, size=500)) for _ in range(2))
+    learned.remember(tmp_path, "log", monday)
+    assert not learned.recognise(tmp_path, tuesday, None).any()
+    assert learned.recognise(tmp_path, np.c_[monday, tuesday], None).tolist() == [True] * 500 + [False] * 500
+    assert learned.recognise(tmp_path, monday[:, ::-2], None).all()
 
 
 def test_a_run_goes_on_online_from_its_offline_checkpoint(tmp_path, small_logs):

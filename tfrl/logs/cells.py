@@ -11,6 +11,7 @@ import pandas as pd
 LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
 _WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_MISSING = ("na", "n/a", "#n/a", "nan", "null")
 
 
 def plain(name: object) -> str:
@@ -41,14 +42,22 @@ class Cells:
             names += found
         return list(dict.fromkeys(names))
 
-    def is_text(self, name: str) -> bool:
-        """A column of mostly numbers is not, so that one typing mistake cannot turn it into thousands of categories."""
+    def is_text(self, name: str, as_label: bool = False) -> bool:
+        """A column of mostly numbers is not, so that one typing mistake cannot turn it into thousands of categories.
+
+        Nor is one of yes and no alone, or of amounts with units, unless its cells only serve `as_label`s.
+        """
         if self._numeric(name):
             return False
         cells = self._strings(name)
         cells = cells[cells != ""]
-        numbers = _parsed(cells).notna() | cells.str.fullmatch(_WITH_UNIT)
-        return bool(cells.str.fullmatch(LEADING_ZERO).any() or numbers.mean() < 0.5)
+        missing, words = cells.str.lower().isin(_MISSING), cells.str.lower().isin(_WORDS)
+        numbers = _parsed(cells).notna() & ~words
+        if not as_label:
+            numbers |= cells.str.fullmatch(_WITH_UNIT) | (words & (words | numbers | missing).all())
+        return bool(
+            cells.str.fullmatch(LEADING_ZERO).any() or (len(cells) and missing.all()) or numbers[~missing].mean() < 0.5
+        )
 
     def numbers(self, name: str) -> np.ndarray:
         """[rows, ...], all finite. A comma may be the decimal mark."""

@@ -26,6 +26,8 @@ def read_csv(path: Path, required: Sequence[str], as_text: Sequence[str], rows: 
         sample = list(csv.reader(head[line + 1 :], delimiter=separator))
         ids = {place for row in sample for place, cell in enumerate(row) if re.fullmatch(LEADING_ZERO, cell.strip())}
         ids |= {names.index(name) for pattern in as_text for name in matching(pattern, names)}
+        if separator == ";":
+            _refuse_thousands(sample, names, {name for p in required for name in matching(p, names)}, ids)
         with _open(path) as file, warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             list(itertools.islice(file, line + 1))
             options = {"keep_default_na": False, "na_values": [""], "index_col": False, "low_memory": False}
@@ -55,6 +57,16 @@ def _header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[s
     if not candidates:
         raise ValueError("the file is empty")
     return max(candidates, key=lambda c: (sum(bool(matching(name, c[2])) for name in required), sum(map(bool, c[2]))))
+
+
+def _refuse_thousands(sample: list[list[str]], names: list[str], used: set[str], ids: set[int]) -> None:
+    """Where semicolons separate cells, 1.200 beside 950 is more likely twelve hundred."""
+    for place, name in enumerate(names):
+        cells = [row[place].strip() for row in sample if len(row) > place and row[place].strip()]
+        dotted = [cell for cell in cells if "." in cell]
+        grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", cell) for cell in dotted)
+        if name in used and place not in ids and 0 < len(dotted) < len(cells) and grouped:
+            raise ValueError(f"column {name!r}: {dotted[0]} may have a thousands mark: save it without one")
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -9,49 +9,52 @@ from tfrl.files import written_whole
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
-def row_hashes(*parts: np.ndarray) -> np.ndarray:
-    """uint64 [rows], from arrays [rows, ...] whose values count as float32."""
-    hashes = np.zeros(len(parts[0]), np.uint64)
-    for number, part in enumerate(parts):
+def row_hashes(observation: np.ndarray, *outcome: np.ndarray) -> np.ndarray:
+    """uint64 [2, rows]: of each observation, and of each whole row. Values of arrays [rows, ...] count as float32."""
+    hashes = np.zeros((2, len(observation)), np.uint64)
+    for number, part in enumerate((observation, *outcome)):
         flat = part.reshape(len(part), -1)
         keys, rows = np.random.PCG64(number).random_raw(flat.shape[1]) | np.uint64(1), 1 + 2**18 // (flat.shape[1] + 1)
         for start in range(0, len(flat), rows):
             bits = (flat[start : start + rows] + np.float32(0)).astype(np.float32, copy=False).view(np.uint32)
-            hashes[start : start + rows] += bits @ keys
+            hashes[min(number, 1) :, start : start + rows] += bits @ keys
     return hashes
 
 
 def remember(folder: Path, name: str, hashes: np.ndarray, ids: np.ndarray | None = None) -> None:
-    """Rows that mostly differ are known again by their values, wherever they stand.
-
-    Rows that often repeat, such as a few categories and a click, would match new ones by chance. Those are known only
-    by their `ids`, or in the same places of the same log.
-    """
-    sample = hashes[:: 1 + len(hashes) // 1_000_000]
-    distinct = len(np.unique(sample)) >= 0.99 * len(sample)
-    kinds = {"values": hashes} if distinct else {"start": np.array([len(hashes), _digest(hashes)], np.uint64)}
+    """Rows are known again by `ids`, or else at the start of a log; and if they mostly differ, by their values."""
+    sample = hashes[1, :: 1 + hashes.shape[1] // 1_000_000]
+    kinds = {"start": np.array([hashes.shape[1], _digest(hashes[1])], np.uint64)} if ids is None else {"ids": ids}
+    if len(np.unique(sample)) >= 0.99 * len(sample):
+        kinds["values"] = hashes
     folder.mkdir(exist_ok=True)
     with written_whole(folder / f"{name}.npz") as file:
-        np.savez(file, **kinds | ({} if ids is None else {"ids": ids}))
+        np.savez(file, allow_pickle=False, **kinds)
 
 
 def recognise(folder: Path, hashes: np.ndarray, ids: np.ndarray | None) -> np.ndarray:
-    """bool [rows]: those that were learned from."""
+    """bool [rows]: those that were learned from.
+
+    Where the same users come back, a new row can equal an old one by chance, and likelier outcomes do so more often.
+    Leaving those out would bias an estimate. So values count only if known observations have their known outcomes.
+    """
     import pandas as pd
 
-    known = np.zeros(len(hashes), bool)
+    known, values = np.zeros(hashes.shape[1], bool), [np.zeros((2, 0), np.uint64)]
     for path in folder.glob("*.npz"):
         with np.load(path) as stored:
-            for kind, ours in (("values", hashes), ("ids", ids)):
-                if kind in stored and ours is not None:
-                    known |= pd.Index(ours).isin(stored[kind])
-            if "start" in stored and _digest(hashes[: stored["start"][0]]) == stored["start"][1]:
+            if "ids" in stored and ids is not None:
+                known |= pd.Index(ids).isin(stored["ids"])
+            elif "start" in stored and _digest(hashes[1, : stored["start"][0]]) == stored["start"][1]:
                 known[: stored["start"][0]] = True
-    return known
+            elif "values" in stored:
+                values.append(stored["values"])
+    seen, same = (pd.Index(new).isin(old) & ~known for new, old in zip(hashes, np.hstack(values), strict=True))
+    return known | seen if same.sum() >= 0.99 * seen.sum() else known
 
 
 def digest(hashes: np.ndarray) -> str:
-    return f"{_digest(hashes):016x}"
+    return f"{_digest(hashes[1]):016x}"
 
 
 def _digest(hashes: np.ndarray) -> np.uint64:

@@ -112,7 +112,8 @@ class Log(Environment):
             raise ValueError(f"a holdout of {holdout} leaves none of the log's {len(starts)} episodes to learn from")
         self.learned_rows = int(starts[kept]) if kept < len(starts) else len(self.reward)
         names = {**named, "action": action, "time_limit": time_limit}
-        self.schema = schema or self._describe(readers[0], about_actions, names, like)
+        schema = schema or self._describe(readers[0], about_actions, like)
+        self.schema = dataclasses.replace(schema, names=names, digest=learned.digest(self.hashes(self.learned_rows)))
         super().__init__(self.schema.observation_spec(), self.schema.action_spec(), batch_size=1, seed=0)
 
     def hashes(self, rows: int | None = None) -> np.ndarray:
@@ -168,15 +169,14 @@ class Log(Environment):
         self.steps: Steps = steps_of(len(self.reward), marks, time_limit)
         return about_actions
 
-    def _describe(self, read: Observations, actions: dict[str, Any], names: dict[str, Any], like: Any) -> Schema:
+    def _describe(self, read: Observations, actions: dict[str, Any], like: Any) -> Schema:
         image = self.observation.dtype == np.uint8
         scales: dict[str, Any] = (
             {"mean": [], "deviation": []} if image else moments(self.observation[: self.learned_rows])
         )
         one_array = len(read.columns) == 1 and read.columns[0].shape
         array = (read.columns[0].shape, self.observation.dtype.name) if one_array else None
-        digest = learned.digest(self.hashes(self.learned_rows))
-        schema = Schema(read.columns, array=array, names=names, digest=digest, **scales, **actions)
+        schema = Schema(read.columns, array=array, names={}, **scales, **actions)
         if like is None:
             return schema
         return dataclasses.replace(schema.for_environment(like), action_type=like.action_spec().dtype.name)

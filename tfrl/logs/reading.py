@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import math
 import mmap
+import re
 import unicodedata
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -92,6 +94,9 @@ class Observations:
                 block[start] = codes[block[start].astype(int)]
             span, end = slice(end - block.shape[1], end), end - block.shape[1]
             stored[span if places is None else places[span]] = block.T
+        for name, start in zip(self._text, recoding, strict=True):
+            if unknown := np.count_nonzero(stored[:, start] < 0):
+                warnings.warn(f"in {unknown:,} rows, {name!r} has a value that the run never saw", stacklevel=1)
         return stored.reshape(-1, *self.columns[0].shape) if self.dtype == np.uint8 else stored
 
     def _begin(self, cells: Cells) -> None:
@@ -100,6 +105,8 @@ class Observations:
             self.columns = [dataclasses.replace(column) for column in self._schema.columns]
             if len(self._names) != len(self.columns):
                 raise ValueError(f"the policy takes the columns {[c.name for c in self.columns]}; got {self._names}")
+            if sorted(map(_folded, self._names)) == sorted(_folded(column.name) for column in self.columns):
+                self._names = cells.find([column.name for column in self.columns])  # Other names go by their order.
             pairs = zip(self._names, self.columns, strict=True)
             self._text = {name: Vocabulary(c.vocabulary) for name, c in pairs if c.vocabulary is not None}
         else:
@@ -131,7 +138,7 @@ class Actions:
     def add(self, cells: Cells) -> None:
         names = cells.find(self._patterns)
         if not self._blocks and self._bounds is None and len(names) == 1:
-            text = names[0] in cells.find(self._categorical) or cells.is_text(names[0])
+            text = names[0] in cells.find(self._categorical) or cells.is_text(names[0], as_label=True)
             self._text = text or any(isinstance(action, str) for action in self._declared or ())
             if (
                 self._text
@@ -173,7 +180,8 @@ class Actions:
 
 
 def _folded(word: str) -> str:
-    return unicodedata.normalize("NFKC", word).casefold()
+    """pandas writes the id 7 as 7.0 in a column that has an empty cell."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", word).casefold())
 
 
 def time_order(readings: np.ndarray, name: str) -> np.ndarray:

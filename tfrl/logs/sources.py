@@ -66,8 +66,9 @@ def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Ite
         except (zipfile.BadZipFile, EOFError) as error:
             raise ValueError(f"it is damaged: {error}") from None
     elif path.suffix.lower() in (".parquet", ".pq"):
+        options = {"ignore_metadata": True, "integer_object_nulls": True}  # As floats, long ids would merge.
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from (batch.to_pandas(ignore_metadata=True) for batch in file.iter_batches(_ROWS))
+            yield from (batch.to_pandas(**options) for batch in file.iter_batches(_ROWS))
         pa.default_memory_pool().release_unused()
     else:
         yield from read_csv(path, required, as_text, _ROWS)

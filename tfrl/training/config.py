@@ -62,7 +62,8 @@ def _register_distributions() -> None:
 
     for name, base in (("distributions", tfp.distributions.Distribution), ("bijectors", tfp.bijectors.Bijector)):
         for kind in set(_classes(getattr(tfp, name), base)):
-            register(kind, f"tfp.{name}")
+            if kind.__name__ not in _REGISTERED:  # Such as the bijector Log.
+                register(kind, f"tfp.{name}")
 
 
 def _parse(source: Any, name: str) -> None:

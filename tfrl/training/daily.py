@@ -44,6 +44,8 @@ def score(
     for cells in stretches(contexts, [*names, *keep], [*text, *keep]):
         observations.add(cells)
         kept.append(pd.DataFrame({name: list(cells.columns[name]) for name in cells.find(keep)}, range(cells.size)))
+    if clash := {"decision_id", "action", "propensity"} & set(kept[0]):
+        raise ValueError(f"the decisions have a column {clash.pop()!r} of their own, so it cannot be kept: rename it")
     stored = observations.finish(None)
     with folder.claimed():
         served = serve_rows(folder, schema, stored, ("action", "propensity"))

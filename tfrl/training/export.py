@@ -52,21 +52,27 @@ def export_run(policy: Policy, schema: Schema | None, path: str | Path, train_st
     export_policy(RawPolicy(policy, schema) if schema else policy, path, train_step, {"seed": seed, **names})
 
 
-def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
-    """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
+def load_export(path: Path, observation_spec: Any) -> tuple[Any, Callable[[Any], dict[str, tf.Tensor]]]:
+    """The loaded model, and its `serving_default` as a function of such observations."""
     if not (path / "saved_model.pb").exists():
         raise FileNotFoundError(f"there is no exported policy in {path}")
-    model, inputs = tf.saved_model.load(path), serving_inputs(environment.observation_spec())
-    expected = model.signatures["serving_default"].structured_input_signature[1]
-    if expected != inputs:
-        raise ValueError(f"the policy takes {_describe(expected)}, but the environment gives {_describe(inputs)}")
-    gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
-    if gives != takes:
-        raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
+    model, inputs = tf.saved_model.load(path), serving_inputs(observation_spec)
+    expected = _describe(model.signatures["serving_default"].structured_input_signature[1])
+    if expected != _describe(inputs):
+        raise ValueError(f"the policy takes {expected}, but is given {_describe(inputs)}")
 
     def serve(observation: Any) -> dict[str, tf.Tensor]:
         return model.signatures["serving_default"](**dict(zip(inputs, tf.nest.flatten(observation), strict=True)))
 
+    return model, serve
+
+
+def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
+    """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
+    model, serve = load_export(path, environment.observation_spec())
+    gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
+    if gives != takes:
+        raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
     return Rollouts(environment, serve, Compiler().loop).score(episodes, derive_seed(seed, "export"))
 
 
@@ -124,7 +130,7 @@ def serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
 
 
 def _describe(inputs: dict[str, tf.TensorSpec]) -> str:
-    return ", ".join(f"{name} {spec.dtype.name}{spec.shape.as_list()[1:]}" for name, spec in inputs.items())
+    return ", ".join(f"{name} {spec.dtype.name}{spec.shape.as_list()[1:]}" for name, spec in sorted(inputs.items()))
 
 
 def _describe_actions(action_spec: Any) -> str:

@@ -25,6 +25,8 @@ class LogFeed(Feed):
 
     def __init__(self, environment: Log, agent: Agent, *, batch_size: int = 256, seed: int = 0) -> None:
         check_counts(1, batch_size=batch_size)
+        if not environment.schema.columns:
+            raise ValueError("an agent needs at least one observation column; if there is no context, add a constant")
         if agent.on_policy and agent.train_sequence_length > 1:
             raise ValueError(f"{type(agent).__name__} learns only from its own actions, so it cannot learn from a log")
         if agent.on_policy and environment.sequential:

@@ -25,6 +25,7 @@ setup(
         "filelock>=3.12",
         "h5py>=3.11",
         "matplotlib>=3.8",
+        "pillow>=10",
         "psutil>=5.9",
         "rich>=13",
     ],
@@ -32,8 +33,10 @@ setup(
         "gpu": ["tensorflow[and-cuda]>=2.22,<2.23"],
         "atari": ["gymnasium[atari]", "opencv-python-headless"],
         "box2d": ["gymnasium[box2d]"],
+        "litert": ["ai-edge-litert>=2.4"],
         "logs": ["pandas>=3", "pyarrow>=20", "scipy>=1.11"],
         "dev": [
+            "ai-edge-litert>=2.4",
             "build",
             "gymnasium[atari,box2d]",
             "opencv-python-headless",

@@ -24,6 +24,10 @@ class Task(NamedTuple):
     bindings: tuple[str, ...] = ()
 
 
+def on_gymnasium(gymnasium_id: str, target: float, config: str) -> Task:
+    return Task(gymnasium_id, target, None, config, (f"GymnasiumEnvironment.id_or_factory = {gymnasium_id!r}",))
+
+
 TASKS = {
     "qrdqn_cartpole": Task("CartPole-v1", 475, 500),
     "qrdqn_acrobot": Task("Acrobot-v1", -85, -69),
@@ -35,6 +39,8 @@ TASKS = {
     "ppo_lunarlander": Task("LunarLander-v3", 230, 242),
     "sac_pendulum": Task("Pendulum-v1", -165, -157),
     "tqc_pendulum": Task("Pendulum-v1", -165, -151),
+    "qrdqn_frozenlake": on_gymnasium("FrozenLake-v1", 0.7, "qrdqn_gymnasium"),
+    "qrdqn_taxi": on_gymnasium("Taxi-v4", 7, "qrdqn_gymnasium"),
     "cql_cartpole": Task("CartPole-v1", 475, 495, bindings=(f"Log.source = '{DATA}/expert_cartpole.npz'",)),
     "cql_pendulum": Task("Pendulum-v1", -200, -150, bindings=(f"Log.source = '{DATA}/expert_pendulum.npz'",)),
     "drq_pendulum_pixels": Task(DRAWN, -300, None),

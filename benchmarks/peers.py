@@ -79,6 +79,10 @@ def sb3(workload: str) -> float:
     from stable_baselines3 import DQN, PPO
     from stable_baselines3.common.evaluation import evaluate_policy
 
+    if workload.endswith("latency"):
+        model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [64, 64]})
+        observation = model.observation_space.sample().clip(-1, 1)
+        return steady_rate(lambda: model.predict(observation, deterministic=True), 1)
     if workload.startswith("ppo"):
         return baselines_ppo_rate(PPO)
     if workload.startswith("tqc"):
@@ -212,6 +216,42 @@ def tf_agents(workload: str) -> float:
             agent.train(tf.nest.map_structure(lambda field: tf.expand_dims(field, 1), trajectory))
 
     return steady_rate(work, steps * batch_size)
+
+
+def driver_loop_rate(function: Callable, driver: object, agent: object, replay: object) -> float:
+    """The loop of TF-Agents' own DQN example, on either library's parts. `function` compiles."""
+    collect = function(driver.run)
+    for _ in range(WARM_UP):
+        collect()
+    iterator = iter(replay.as_dataset(sample_batch_size=64, num_steps=2).prefetch(3))
+
+    @function
+    def train() -> object:
+        experience, _ = next(iterator)
+        return agent.train(experience)
+
+    return steady_rate(lambda: (collect(), train()), 1)
+
+
+def tf_agents_loop(workload: str) -> float:
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    import tensorflow as tf
+    from tf_agents.agents import DqnAgent
+    from tf_agents.drivers.dynamic_step_driver import DynamicStepDriver
+    from tf_agents.environments import TFPyEnvironment, suite_gym
+    from tf_agents.networks import Sequential
+    from tf_agents.replay_buffers import TFUniformReplayBuffer
+    from tf_agents.utils import common
+
+    tf.config.threading.set_intra_op_parallelism_threads(int(os.environ["OMP_NUM_THREADS"]))
+    tf.config.threading.set_inter_op_parallelism_threads(int(os.environ["OMP_NUM_THREADS"]))
+    env, dense = TFPyEnvironment(suite_gym.load("CartPole-v1")), tf.keras.layers.Dense
+    network, optimizer = Sequential([dense(64, "relu"), dense(64, "relu"), dense(2)]), tf.keras.optimizers.legacy.Adam()
+    agent = DqnAgent(env.time_step_spec(), env.action_spec(), network, optimizer, target_update_period=TARGET_PERIOD)
+    agent.initialize()
+    replay = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size, max_length=REPLAY)
+    driver = DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=1)
+    return driver_loop_rate(common.function, driver, agent, replay)
 
 
 def pytorch_returns(workload: str) -> float:

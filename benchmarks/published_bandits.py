@@ -13,7 +13,7 @@ from tensorflow_probability import distributions as tfd
 from benchmarks.runs import publish
 from tfrl.agents import bandits
 from tfrl.environments.bandits import ClassificationBanditEnvironment, PiecewiseBernoulliEnvironment
-from tfrl.training.execution import Compiler
+from tfrl.execution import Compiler
 from tfrl.training.feeds import LatestStepFeed
 from tfrl.training.loop import TrainingLoop
 

@@ -44,6 +44,7 @@ PEERS = {
     "a PyTorch loop": Peer("pytorch_returns", "torch"),
     "PyTorch pad and crop": Peer("pytorch_shift", "torch"),
     "TF-Agents": Peer("tf_agents", "tf_agents"),
+    "TF-Agents' DQN": Peer("tf_agents_loop", "tf_agents"),
 }
 # Each workload's peers. The second list holds any that do less work, which are shown but set no ratio.
 WORKLOADS = {
@@ -60,6 +61,8 @@ WORKLOADS = {
     **dict.fromkeys(["linucb_small", "linucb_wide", "changepoint_small", "changepoint_wide"], (["TF-Agents"], [])),
     **dict.fromkeys(["returns_short", "returns_long"], (["a PyTorch loop"], [])),
     "random_shift": (["PyTorch pad and crop"], []),
+    "driver_loop": (["TF-Agents' DQN"], []),
+    **dict.fromkeys(["litert_latency", "saved_model_latency"], (["SB3"], [])),
     "first_result": (["SB3"], []),
 }
 

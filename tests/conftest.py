@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -21,6 +22,13 @@ WRAPPERS = {
     "graph": tf.function,
     "xla": lambda function: tf.function(function, jit_compile=True),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """TensorFlow keeps most of what it traces, and Python would search it all for cycles again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(params=WRAPPERS)

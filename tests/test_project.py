@@ -46,6 +46,22 @@ def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tm
     assert (tmp_path / "runs/bandits/regret.png").exists()
 
 
+def test_the_inventory_example_comes_near_the_best_profit(tmp_path):
+    *orders, profit = python(ROOT / "examples/inventory.py", cwd=tmp_path).splitlines()
+    assert all(stock + int(line.split()[-1]) <= 10 for stock, line in enumerate(orders))
+    assert float(profit.split()[-1]) > 120
+
+
+def test_the_cvar_takes_the_safe_route_and_the_mean_the_risky_one(tmp_path):
+    assert python(ROOT / "examples/safe_route.py", cwd=tmp_path) == "by the mean: cliff road\nby the CVaR: long way\n"
+    assert (tmp_path / "runs/safe_route/returns.png").exists()
+
+
+@pytest.mark.parametrize(("example", "best"), [("tf_agents_dqn", -6), ("tf_agents_bandit", 0)])
+def test_the_tf_agents_examples_learn(example, best, tmp_path):
+    assert float(python(ROOT / f"examples/{example}.py", cwd=tmp_path).split()[-1]) == pytest.approx(best, abs=0.02)
+
+
 def test_the_readme_s_python_is_the_tested_example():
     shown = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     assert shown in (ROOT / "examples/five_lines.py").read_text()

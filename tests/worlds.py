@@ -10,10 +10,10 @@ import tensorflow as tf
 import tfrl
 from tfrl.agents import DqnAgent
 from tfrl.environments import CartPole, CompiledEnvironment
+from tfrl.execution import Compiler
 from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
-from tfrl.training.execution import Compiler
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 

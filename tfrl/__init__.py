@@ -4,11 +4,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tfrl.evaluation.film import record_gif
+    from tfrl.functions import function
     from tfrl.logs import Log
     from tfrl.training.checkpoints import restore_state, save_state
     from tfrl.training.estimate import estimate
-    from tfrl.training.export import export_policy
+    from tfrl.training.export import PolicySaver, export_policy
     from tfrl.training.feeds import ReplayFeed, RolloutFeed
+    from tfrl.training.litert import export_litert
+    from tfrl.training.loading import load_policy
     from tfrl.training.log_feed import LogFeed
     from tfrl.training.threads import use_threads
     from tfrl.training.trainer import Trainer
@@ -17,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Log",
     "LogFeed",
+    "PolicySaver",
     "PolicyStep",
     "ReplayFeed",
     "RolloutFeed",
@@ -25,7 +30,11 @@ __all__ = [
     "Trainer",
     "Trajectory",
     "estimate",
+    "export_litert",
     "export_policy",
+    "function",
+    "load_policy",
+    "record_gif",
     "restore_state",
     "save_state",
     "use_threads",
@@ -37,6 +46,11 @@ _HOMES = {
     "estimate": "training.estimate",
     "ReplayFeed": "training.feeds",
     "RolloutFeed": "training.feeds",
+    "PolicySaver": "training.export",
+    "export_litert": "training.litert",
+    "function": "functions",
+    "load_policy": "training.loading",
+    "record_gif": "evaluation.film",
     "Trainer": "training.trainer",
     "export_policy": "training.export",
     "restore_state": "training.checkpoints",

@@ -1,5 +1,6 @@
 """Loops that step an environment with a policy, and show every trajectory to observers."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from tfrl.environments import Environment
 from tfrl.faults import check_counts
+from tfrl.functions import function
 from tfrl.policies import Policy
 from tfrl.trajectories import PolicyStep, TimeStep, count, from_transition
 
@@ -35,30 +37,44 @@ class Driver:
         for observer in self.transition_observers:
             observer((time_step, policy_step, next_time_step))
 
+    def compile_parts(self) -> bool:
+        """`tfrl.function` asks this. A graph around a Python environment costs more than an XLA call on each side."""
+        if self.env.in_python:
+            self._act, self._react = function(self._act), function(self._react)  # type: ignore[method-assign]
+        return self.env.in_python
+
     def _run(
         self, time_step: TimeStep | None, policy_state: Any, max_steps: float, max_episodes: float, iterations: Any
     ) -> tuple[TimeStep, Any]:
         """Steps until a limit is reached. An episode counts once the next one has begun."""
-        step_limit, episode_limit = (min(limit, tf.int64.max) for limit in (max_steps, max_episodes))
 
-        def step(steps: tf.Tensor, episodes: tf.Tensor, time_step: TimeStep, state: Any) -> tuple[Any, ...]:
-            policy_step = self.policy.action(time_step, state)
-            self.observe(time_step, policy_step, self.env.step(policy_step.action))
-            current = self.env.current_time_step()  # For a bandit this is FIRST, where `step` gave LAST.
-            return steps + count(~time_step.is_last()), episodes + count(current.is_first()), current, policy_step.state
+        def step(_: Any, left: tf.Tensor, time_step: TimeStep | None, state: Any) -> tuple[Any, ...]:
+            chosen = self._act(time_step, state)
+            return self._react(left, time_step, chosen, self.env.exchange(chosen.action))
 
-        if time_step is None:
-            time_step = self.env.current_time_step()
+        limits = [max_steps, max_episodes, math.inf if iterations is None else iterations]
         if policy_state is None:
             policy_state = self.policy.get_initial_state(self.env.batch_size)
-        zero = tf.zeros([], tf.int64)
-        *_, time_step, policy_state = tf.while_loop(
-            lambda steps, episodes, *_: (steps < step_limit) & (episodes < episode_limit),
-            step,
-            (zero, zero, time_step, policy_state),
-            maximum_iterations=iterations,
-        )
-        return time_step, policy_state
+        if tf.executing_eagerly() and all(limits):
+            going: tuple[Any, ...] = True, _constant(*map(float, limits)), time_step, policy_state
+            while going[0]:
+                going = step(*going)
+            return going[2:]
+        left = tf.stack([tf.cast(limit, tf.float64) for limit in limits])
+        start = tf.reduce_all(left > 0), left, time_step or self.env.current_time_step(), policy_state
+        return tuple(tf.while_loop(lambda more, *_: more, step, start)[2:])
+
+    def _act(self, time_step: TimeStep | None, state: Any) -> PolicyStep:
+        chosen = self.policy.action(time_step or self.env.current_time_step(), state)
+        return chosen._replace(action=self.env.check_action(chosen.action))
+
+    def _react(self, left: tf.Tensor, before: TimeStep | None, chosen: PolicyStep, answer: Any) -> tuple[Any, ...]:
+        """`left` counts down the steps, the episodes and the iterations."""
+        before = before or self.env.current_time_step()
+        self.observe(before, chosen, self.env.commit(self.env.outcome(answer)))
+        current = self.env.current_time_step()  # For a bandit this is FIRST, where the step gave LAST.
+        left -= tf.cast(tf.stack([count(~before.is_last()), count(current.is_first()), 1]), tf.float64)
+        return tf.reduce_all(left > 0), left, current, chosen.state
 
 
 class DynamicStepDriver(Driver):
@@ -141,3 +157,8 @@ class PyDriver(Driver):
             Driver.observe(self, *tf.nest.pack_sequence_as(transition, [np.copy(array) for array in arrays]))
 
         tf.numpy_function(in_python, tf.nest.flatten(transition), [])
+
+
+@functools.lru_cache
+def _constant(*values: float) -> tf.Tensor:
+    return tf.constant(values, tf.float64)

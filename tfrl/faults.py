@@ -51,7 +51,24 @@ class FaultLog:
 _recording: contextvars.ContextVar[FaultLog | None] = contextvars.ContextVar("fault_log", default=None)
 
 
+_checking = contextvars.ContextVar("checking", default=True)
+
+
+@contextlib.contextmanager
+def unchecked() -> Iterator[None]:
+    """What is traced inside is for a runtime that cannot assert."""
+    token = _checking.set(False)
+    try:
+        yield
+    finally:
+        _checking.reset(token)
+
+
 _raised: list[Exception] = []
+
+
+def is_checking() -> bool:
+    return _checking.get()
 
 
 def remember(error: Exception) -> None:
@@ -79,7 +96,7 @@ def check(condition: tf.Tensor, message: str) -> tf.Tensor:
             raise Fault(message)
     elif log is not None:
         log.record(holds, message)
-    else:
+    elif _checking.get():
         tf.debugging.Assert(holds, [message])
     return holds
 

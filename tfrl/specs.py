@@ -13,12 +13,14 @@ TensorSpec = tf.TensorSpec
 
 
 class BoundedTensorSpec(tf.TensorSpec):
-    """A spec with inclusive bounds, which broadcast to its shape."""
+    """A spec with inclusive bounds, which broadcast to its shape. A missing one is its type's."""
 
-    def __init__(self, shape: Any, dtype: Any, minimum: Any, maximum: Any, name: str | None = None) -> None:
+    def __init__(
+        self, shape: Any, dtype: Any, minimum: Any = None, maximum: Any = None, name: str | None = None
+    ) -> None:
         super().__init__(shape, dtype, name)
-        self.minimum = np.array(minimum, self.dtype.as_numpy_dtype)
-        self.maximum = np.array(maximum, self.dtype.as_numpy_dtype)
+        self.minimum = np.array(self.dtype.min if minimum is None else minimum, self.dtype.as_numpy_dtype)
+        self.maximum = np.array(self.dtype.max if maximum is None else maximum, self.dtype.as_numpy_dtype)
         for bound in (self.minimum, self.maximum):
             if np.broadcast_shapes(bound.shape, tuple(self.shape)) != tuple(self.shape):
                 raise ValueError(f"bounds of shape {bound.shape} do not broadcast to the spec's shape {self.shape}")
@@ -40,6 +42,9 @@ class BoundedTensorSpec(tf.TensorSpec):
     def __repr__(self) -> str:
         bounds = f"minimum={self.minimum.tolist()}, maximum={self.maximum.tolist()}"
         return f"BoundedTensorSpec(shape={self.shape}, dtype={self.dtype.name}, {bounds})"
+
+
+ArraySpec, BoundedArraySpec = TensorSpec, BoundedTensorSpec  # As TF-Agents calls them in a `PyEnvironment`.
 
 
 def time_step_spec(observation_spec: Any) -> TimeStep:
@@ -73,20 +78,33 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
         value = value if tf.is_tensor(value) else np.asarray(value)
         if not leaf.shape.is_compatible_with(value.shape):
             raise ValueError(f"{name} must have shape {leaf.shape}, batch axis first; got {value.shape}")
+        if leaf.dtype == tf.string:
+            return tf.convert_to_tensor(value, tf.string)
         if not (tf.as_dtype(value.dtype).is_numeric or tf.as_dtype(value.dtype).is_bool):
             raise ValueError(f"{name} must hold numbers; got {value.dtype}")
         if leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
             raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
         return tf.cast(tf.convert_to_tensor(value), leaf.dtype)
 
-    keys = sorted(values) if isinstance(values, Mapping) else None
-    if isinstance(spec, Mapping) and keys != sorted(spec):
-        raise ValueError(f"{name} must be a dict with the keys {sorted(spec)}; got {keys or type(values).__name__}")
+    require_keys(values, spec, name)
     tensors = keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
     sizes = {leaf.shape[0] for leaf in tf.nest.flatten(tensors) if leaf.shape.rank} - {None}
     if len(sizes) > 1:
         raise ValueError(f"the parts of {name} must have the same number of rows; got {sorted(sizes)}")
     return tensors
+
+
+def require_keys(values: Any, spec: Any, name: str) -> None:
+    """Names the place where a nest's dicts differ from the spec's."""
+    if isinstance(spec, Mapping):
+        keys = sorted(values) if isinstance(values, Mapping) else None
+        if keys != sorted(spec):
+            raise ValueError(f"{name} must be a dict with the keys {sorted(spec)}; got {keys or type(values).__name__}")
+        for key in spec:
+            require_keys(values[key], spec[key], f"{name}/{key}")
+    elif isinstance(spec, tuple) and isinstance(values, tuple):
+        for field, value, part in zip(getattr(spec, "_fields", range(len(spec))), values, spec, strict=False):
+            require_keys(value, part, f"{name}/{field}")
 
 
 def action_count(action_spec: Any, user: str) -> int:

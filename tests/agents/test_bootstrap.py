@@ -18,7 +18,7 @@ def test_each_view_is_its_own_draw_and_learns_from_the_atoms_of_all_its_row_s_ta
 
     @compiled
     def run():
-        batch, seen = bootstrap.transitions(EXPERIENCE), []
+        batch, seen = bootstrap.viewed(bootstrap.transitions(EXPERIENCE)), []
         info = bootstrap.loss(lambda x, a, r, y, *_: (seen.append(y), x[:, :1])[1], batch, target, weights, False)
         return batch, seen[0], info
 
@@ -39,7 +39,7 @@ def test_the_agent_s_seed_fixes_its_views():
         agent = small_agent(
             Acrobot(), n_step_update=1, seed=seed, augmentation=DrQPipeline(["single_amplitude_scaling"])
         )
-        return agent._bootstrap.transitions(EXPERIENCE).observation.numpy().tolist()
+        return agent._bootstrap.viewed(agent._bootstrap.transitions(EXPERIENCE)).observation.numpy().tolist()
 
     assert loss(1) == loss(1) != loss(2)
 

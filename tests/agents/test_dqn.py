@@ -7,9 +7,9 @@ from tests.worlds import EXPERIENCE, TWO_ACTIONS, small_agent, snapshot
 from tfrl import specs
 from tfrl.agents import DqnAgent
 from tfrl.environments import Acrobot, CartPole, Pendulum
+from tfrl.execution import Compiler
 from tfrl.faults import Fault
 from tfrl.networks import DiscreteMeanQFunction, DiscreteQRQFunction, VectorEncoder
-from tfrl.training.execution import Compiler
 
 
 def linear_agent(**options):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfrl
 from tests.worlds import TWO_ACTIONS
 from tfrl import specs
 from tfrl.data import ReplayBuffer
@@ -49,3 +50,34 @@ def test_too_little_data_or_room_is_an_error():
         filled(3).sample(1, 4)
     with pytest.raises(ValueError, match="capacity must be at least 24"):
         filled(9).sample(1, 8)
+
+
+def counted(steps, **options):
+    """A replay of two members that has seen `steps` steps. An observation is 10 · member + step."""
+    spec = tfrl.specs.trajectory_spec(tfrl.specs.time_step_spec(tf.TensorSpec([])), tf.TensorSpec([]))
+    replay = ReplayBuffer(spec, 2, **options)
+    for step in range(steps):
+        replay.add_batch(tfrl.specs.zeros(spec, 2)._replace(observation=[step, 10 + step]))
+    return replay
+
+
+def test_gather_all_gives_what_is_kept_oldest_first_until_it_is_cleared():
+    assert counted(2, max_length=3).gather_all().observation.numpy().tolist() == [[0, 1], [10, 11]]
+    replay = counted(5, max_length=3)
+    assert tf.function(replay.gather_all)().observation.numpy().tolist() == [[2, 3, 4], [12, 13, 14]]
+    replay.clear()
+    assert replay.gather_all().observation.shape == (2, 0)
+
+
+def test_a_dataset_gives_the_samples_of_the_replay_as_it_is_now():
+    replay, twin = counted(4), counted(4)
+    iterator = iter(replay.as_dataset(sample_batch_size=50, num_steps=3))
+    for _ in range(2):
+        windows, info = next(iterator)
+        np.testing.assert_equal(windows.observation.numpy(), twin.sample(50, 3).observation.numpy())
+        np.testing.assert_allclose(info.probabilities, 1 / (int(replay.num_frames()) - 4))
+        for each in (replay, twin):
+            each.add_batch(tfrl.specs.zeros(replay.data_spec, 2))
+    assert [x.observation.shape for x, _ in replay.as_dataset(3).take(2)] == [[3], [3]]
+    assert tf.function(lambda: next(iterator))()[0].observation.shape == [50, 3]
+    assert next(iter(replay.as_dataset()))[0].observation.shape == []

@@ -7,8 +7,8 @@ from tests.worlds import Constant, Counter, Probe
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.evaluation.rollouts import LONGEST_EPISODE
+from tfrl.execution import Compiler
 from tfrl.faults import Fault
-from tfrl.training.execution import Compiler
 
 
 def test_short_episodes_are_not_favoured():

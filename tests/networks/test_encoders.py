@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tfrl import networks
+from tfrl.specs import BoundedTensorSpec
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (2, 84, 84, 4), np.uint8)
 
@@ -47,15 +48,22 @@ def test_the_default_encoder_suits_the_spec(shape, kind):
     assert encoder(tf.zeros([1, *shape], tf.uint8)).shape.rank == 2
 
 
-@pytest.mark.parametrize(
-    ("encoder", "x", "cause"),
-    [
-        (networks.PixelEncoder, tf.zeros([2, 84, 84]), "needs images"),
-        (networks.VectorEncoder, tf.zeros([2]), "one array"),
-        (networks.VectorEncoder, {"a": tf.zeros([2, 3])}, "one array"),
-        (networks.VectorEncoder, (tf.zeros([2, 3]), tf.zeros([2, 3])), "one array"),
-    ],
-)
-def test_other_inputs_are_refused(encoder, x, cause):
-    with pytest.raises(ValueError, match=cause):
-        encoder()(x)
+def test_a_pixel_encoder_refuses_vectors():
+    with pytest.raises(ValueError, match="needs images"):
+        networks.PixelEncoder()(tf.zeros([2, 84]))
+
+
+def test_frames_that_come_first_become_channels():
+    encoder, twin = networks.PixelEncoder(), networks.PixelEncoder()
+    features = encoder(IMAGES)
+    twin(np.moveaxis(IMAGES, 3, 1))
+    twin.set_weights(encoder.get_weights())
+    np.testing.assert_allclose(twin(np.moveaxis(IMAGES, 3, 1)), features, atol=1e-6)
+
+
+def test_bounded_integers_are_scaled_and_one_hot_and_the_parts_go_by_key(compiled):
+    spec = {"b": BoundedTensorSpec([2], tf.int64, [-1, 0], [1, 1]), "a": tf.TensorSpec([], tf.float64)}
+    encoder, x = networks.VectorEncoder(()), {"b": tf.constant([[0, 1]], tf.int64), "a": tf.constant([7], tf.float64)}
+    encoder.expect(spec)
+    for layer in (encoder, networks.VectorEncoder.from_config(encoder.get_config())):
+        assert compiled(layer)(x).numpy().tolist() == [[7, 0.5, 1, 0, 1, 0, 0, 1]]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tfrl.ops import quantile_huber_loss
+from tfrl.ops import conditional_value_at_risk, quantile_huber_loss
 
 
 def pairwise_loss(quantiles, targets):
@@ -59,3 +59,10 @@ def test_the_batch_size_may_be_unknown():
 def test_other_shapes_are_refused(shapes):
     with pytest.raises(ValueError, match=r"\[B,N\] and \[B,M\]"):
         quantile_huber_loss(*map(tf.zeros, shapes))
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.3, 0.5, 1.0])
+def test_cvar_is_the_mean_of_the_worst_outcomes(compiled, alpha):
+    quantiles = np.sort(np.random.default_rng(0).normal(size=(2, 3, 5))).astype("f")
+    expected = quantiles.repeat(20, axis=-1)[..., : round(100 * alpha)].mean(axis=-1)
+    np.testing.assert_allclose(compiled(lambda x: conditional_value_at_risk(x, alpha))(quantiles), expected, atol=1e-6)

@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from tfrl.environments import GymnasiumEnvironment
+from tfrl.execution import Compiler, has_kernel, op_types
 from tfrl.training import experiment, shipped
-from tfrl.training.execution import Compiler, has_kernel, op_types
 
 
 @pytest.fixture(params=shipped.descriptions(), scope="module")
@@ -17,16 +17,13 @@ def trainer(request, tmp_path_factory, small_logs):
     return trainer
 
 
-def test_every_op_has_a_gpu_kernel_and_the_chunk_compiles_under_xla(trainer):
+def test_the_chunk_has_gpu_kernels_compiles_under_xla_and_keeps_all_its_state_in_checkpoints_as_no_int32(trainer):
     chunk = trainer.loop.compile(Compiler("xla"))
     ops = op_types(chunk.get_concrete_function())
     assert {"While", "AssignVariableOp"} <= ops
     assert [op for op in ops if not (has_kernel(op, "XLA_GPU_JIT") or has_kernel(op, "GPU"))] == []
     assert "stablehlo.while" in chunk.experimental_get_compiler_ir(tf.constant(1, tf.int64))(stage="stablehlo")
-
-
-def test_no_state_is_int32_and_all_that_the_chunk_uses_is_in_the_checkpoint(trainer):
-    used = trainer.loop.compile(Compiler("xla")).get_concrete_function().variables
+    used = chunk.get_concrete_function().variables
     saved = trainer.variables.values()
     assert [variable for variable in (*used, *saved) if variable.dtype == tf.int32] == []
     assert {id(variable) for variable in used} - {id(variable) for variable in saved} == {

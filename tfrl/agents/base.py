@@ -43,6 +43,9 @@ class Agent(Stateful, abc.ABC):
         self.time_step_spec, self.action_spec = policy.time_step_spec, policy.action_spec
         self.collect_data_spec = specs.trajectory_spec(self.time_step_spec, self.action_spec, collect_policy.info_spec)
 
+    def initialize(self) -> None:
+        """Does nothing, since an agent is ready once made. TF-Agents' programs call it."""
+
     @abc.abstractmethod
     def train(self, experience: Trajectory) -> LossInfo:
         """Learns from a batch. Wrap it in `tf.function` for speed, as `Trainer` does.

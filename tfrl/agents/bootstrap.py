@@ -11,6 +11,7 @@ from tfrl.agents.descent import weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.data import Transition, to_n_step_transition
 from tfrl.faults import check_counts, check_fractions
+from tfrl.networks.features import frames_first
 from tfrl.state import Stateful
 from tfrl.trajectories import Trajectory
 
@@ -28,18 +29,25 @@ class Bootstrap(Stateful):
         self.window, self._gamma, self.augmentation = n_steps + 1, gamma, augmentation or AugmentationPipeline()
         for place, part in enumerate(self.augmentation.augmentations):
             part.default_seed(seed, f"augmentation {place}")
+        if any(part.RANK == 4 for part in self.augmentation.augmentations) and any(
+            frames_first(spec.shape) for spec in tf.nest.flatten(observation_spec)
+        ):
+            raise ValueError(f"image augmentations need channels last, as FrameStack has them; got {observation_spec}")
         # Tracing alone refuses observations that do not suit the pipeline.
         tf.function(self.augmentation.transform, autograph=False).get_concrete_function(
             specs.batched(observation_spec, 1)
         )
 
     def transitions(self, experience: Trajectory) -> Transition:
-        """[K·B]: all of a batch's transitions, K times over, with fresh views of both observations."""
+        """[K·B]: all of a batch's transitions, K times over."""
         if experience.step_type.shape[1:] != [self.window]:
             raise ValueError(f"experience must be [B,{self.window}]; got {experience.step_type.shape}")
-        batch = tf.nest.map_structure(self._repeated, to_n_step_transition(experience, self._gamma))
-        view = self.augmentation.transform
-        return batch._replace(observation=view(batch.observation), next_observation=view(batch.next_observation))
+        return tf.nest.map_structure(self._repeated, to_n_step_transition(experience, self._gamma))
+
+    def viewed(self, batch: Transition, inputs: Callable[[Any], Any] = lambda x: x) -> Transition:
+        """With fresh views of what the network sees of both observations."""
+        now, after = (self.augmentation.transform(inputs(x)) for x in (batch.observation, batch.next_observation))
+        return batch._replace(observation=now, next_observation=after)
 
     def first_view(self, x: tf.Tensor) -> tf.Tensor:
         return self._by_view(x)[0]

@@ -11,8 +11,10 @@ from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
 from tfrl.networks import default_encoder
 from tfrl.networks.actor_critic import dense_head
+from tfrl.networks.encoders import expecting
 from tfrl.policies.actor import ActorPolicy, SamplingPolicy
 from tfrl.policies.distributions import distribution_for
+from tfrl.policies.masks import Masks, Splitter
 from tfrl.seeding import seeded_layers
 from tfrl.trajectories import TimeStep, Trajectory
 
@@ -25,6 +27,7 @@ class BehavioralCloningAgent(Agent):
         action_spec: The log's: one array of floats, or of bounded integers.
         encoder: A Keras layer whose features get one dense layer. The default suits the observations.
         optimizer: Any Keras optimizer. The default is Adam at 1e-3.
+        observation_and_action_constraint_splitter: From an observation to what the network sees, and a mask.
         seed: Fixes the weights of tfrl layers that are not built yet.
     """
 
@@ -35,22 +38,25 @@ class BehavioralCloningAgent(Agent):
         encoder: keras.Layer | None = None,
         optimizer: keras.optimizers.Optimizer | None = None,
         *,
+        observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int = 0,
     ) -> None:
         self.distribution = distribution_for(action_spec, "BehavioralCloningAgent")
+        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
         with seeded_layers(seed):
-            encoder = default_encoder(time_step_spec.observation) if encoder is None else encoder
+            encoder = default_encoder(masks.input_spec) if encoder is None else expecting(encoder, masks.input_spec)
             self.model = dense_head(encoder, self.distribution.n_parameters, 0.01)
-            self.model(specs.zeros(time_step_spec.observation, 1))
+            self.model(specs.zeros(masks.input_spec, 1))
         weights = [*self.model.trainable_variables, *self.distribution.weights]
         self.descent = Descent(optimizer or keras.optimizers.Adam(1e-3), weights)
-        policy = ActorPolicy(time_step_spec, self.model, self.distribution)
+        policy = ActorPolicy(time_step_spec, self.model, self.distribution, masks=masks)
         super().__init__(policy, SamplingPolicy(policy, seed, with_info=False), train_sequence_length=2)
 
     def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean negative log-probability of the actions in windows [B,2]."""
-        batch = to_transitions(experience, gamma=1.0)
-        errors = -self.distribution.log_probability(self.model(batch.observation, training=training), batch.action)
+        batch, masks = to_transitions(experience, gamma=1.0), self.policy.masks
+        parameters = masks.lowered(self.model(masks.inputs(batch.observation), training=training), batch.observation)
+        errors = -self.distribution.log_probability(parameters, batch.action)
         loss = weighted_mean(errors if weights is None else tf.cast(weights, tf.float32) * errors, batch.weight)
         return LossInfo(loss + penalties(self.model), {"errors": errors * batch.weight})
 

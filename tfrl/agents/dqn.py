@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
@@ -14,8 +13,10 @@ from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.faults import check_sizes
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
-from tfrl.networks.q_functions import QFunction
+from tfrl.networks.encoders import expecting
+from tfrl.networks.q_functions import ModelQFunction, QFunction
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy, Schedule
+from tfrl.policies.masks import Masks, Splitter
 from tfrl.seeding import seeded_layers
 from tfrl.trajectories import TimeStep, Trajectory
 
@@ -26,7 +27,8 @@ class DqnAgent(Agent):
     Args:
         time_step_spec: The environment's.
         action_spec: The environment's: one bounded integer.
-        q_network: A discrete head; or its class, which is called with `(encoder, number of actions)`.
+        q_network: A discrete head; its class, which is called with `(encoder, number of actions)`; or a Keras model
+            that gives Q-values [B,A].
         optimizer: Any Keras optimizer. The default is Adam at 1e-3.
         encoder: For a head given as a class. The default suits the observations.
         augmentation: A pipeline for the observations that it learns from. With a `DrQPipeline` this is DrQ.
@@ -37,7 +39,9 @@ class DqnAgent(Agent):
         gamma: The discount factor.
         double_q: Whether the online network picks the action that the target network values.
         conservative_weight: That of CQL's penalty on values of actions that the data lack. It is for logs.
+        cvar_alpha: Below 1, actions are judged by the mean of this share of their worst returns, in targets too.
         gradient_clipping: A limit on the gradient's global norm.
+        observation_and_action_constraint_splitter: From an observation to what the network sees, and a mask.
         seed: Fixes exploration, and the weights of tfrl layers that are not built yet.
     """
 
@@ -45,7 +49,7 @@ class DqnAgent(Agent):
         self,
         time_step_spec: TimeStep,
         action_spec: specs.BoundedTensorSpec,
-        q_network: QFunction | Callable[[keras.Layer, int], QFunction] = DiscreteQRQFunction,
+        q_network: keras.Layer | Callable[[keras.Layer, int], QFunction] = DiscreteQRQFunction,
         optimizer: keras.optimizers.Optimizer | None = None,
         *,
         encoder: keras.Layer | None = None,
@@ -57,17 +61,19 @@ class DqnAgent(Agent):
         gamma: float = 0.99,
         double_q: bool = True,
         conservative_weight: float = 0.0,
+        cvar_alpha: float = 1.0,
         gradient_clipping: float | None = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int = 0,
     ) -> None:
-        self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
+        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        self._bootstrap = Bootstrap(masks.input_spec, gamma, n_step_update, augmentation, seed)
         check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
         self.double_q, self._conservative_weight = double_q, conservative_weight
 
         with seeded_layers(seed):
-            self.q_network = _built_head(q_network, encoder, time_step_spec, action_spec)
+            self.q_network = _built_head(q_network, encoder, masks.input_spec, action_spec)
         self.target_network = TargetNetwork(self.q_network, target_update_tau, target_update_period)
-        self._q = self.q_network.forwarder_class(self.q_network)
         self._target_q = self.q_network.forwarder_class(self.target_network)
         weights = self.q_network.trainable_variables
         self.descent = Descent(optimizer or keras.optimizers.Adam(1e-3), weights, gradient_clipping)
@@ -75,23 +81,24 @@ class DqnAgent(Agent):
 
         if epsilon_greedy is None:
             epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
-        policy = GreedyPolicy(time_step_spec, action_spec, self.q_network)
+        self._greedy = policy = GreedyPolicy(time_step_spec, action_spec, self.q_network, masks, cvar_alpha)
         super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), self._bootstrap.window)
 
     def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean error over windows [B, n+1]. Double Q-learning is from van Hasselt et al. (2016)."""
-        batch = self._bootstrap.transitions(experience)
-        picker = self._q if self.double_q else self._target_q
-        best = tf.argmax(picker.compute_expected_q(batch.next_observation), axis=-1)  # [B]
+        masks, whole = self.policy.masks, self._bootstrap.transitions(experience)
+        masks.require_choice(whole.next_observation, excused=whole.discount * whole.weight == 0)
+        batch = self._bootstrap.viewed(whole, masks.inputs)
+        picker = self.q_network if self.double_q else self.target_network
+        best = self._greedy.best(picker(batch.next_observation, training=False), whole.next_observation)  # [B]
         target = self._target_q.compute_target(batch.next_observation, best)  # [B,N]
         batch = batch._replace(action=batch.action - self.action_spec.minimum)
         output = self.q_network(batch.observation, training=training)  # One pass serves the error and the penalty.
         q = self.q_network.forwarder_class(lambda *_, **__: output)
         loss, extra = self._bootstrap.loss(q.compute_error, batch, target, weights, training)
         if self._conservative_weight:
-            loss += self._conservative_weight * weighted_mean(
-                discrete_penalty(output.q_value, batch.action), batch.weight
-            )
+            penalty = discrete_penalty(masks.lowered(output.q_value, whole.observation), batch.action)
+            loss += self._conservative_weight * weighted_mean(penalty, batch.weight)
         return LossInfo(loss + penalties(self.q_network), extra)
 
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
@@ -101,21 +108,18 @@ class DqnAgent(Agent):
         return info
 
 
-def _built_head(
-    head: QFunction | Callable[[keras.Layer, int], QFunction],
-    encoder: keras.Layer | None,
-    time_step_spec: TimeStep,
-    action_spec: specs.BoundedTensorSpec,
-) -> QFunction:
+def _built_head(head: Any, encoder: keras.Layer | None, input_spec: Any, action_spec: Any) -> QFunction:
     n_actions = specs.action_count(action_spec, "DqnAgent")
     if not isinstance(head, keras.Layer):
-        head = head(default_encoder(time_step_spec.observation) if encoder is None else encoder, n_actions)
+        head = head(default_encoder(input_spec) if encoder is None else encoder, n_actions)
     elif encoder is not None:
         raise ValueError("encoder goes with a q_network given as a class; this q_network has its own")
+    elif not isinstance(head, QFunction):
+        head = ModelQFunction(head, n_actions)
     if not isinstance(head, QFunction) or getattr(head, "action_size", None) != n_actions:
         raise ValueError(
             f"q_network must be a discrete head for {n_actions} actions, such as DiscreteQRQFunction(encoder, "
             f"{n_actions}); got {type(head).__name__} with action_size {getattr(head, 'action_size', None)}"
         )
-    head(specs.zeros(time_step_spec.observation, 1))
+    expecting(head, input_spec).build_for(specs.zeros(input_spec, 1))
     return head

@@ -15,6 +15,7 @@ from tfrl.networks.normalizer import Normalizer, ObservationNormalizer
 from tfrl.ops.returns import generalized_advantage_estimation, standardized
 from tfrl.policies.actor import ActorPolicy, SampleInfo, SamplingPolicy
 from tfrl.policies.distributions import distribution_for
+from tfrl.policies.masks import Masks, Splitter
 from tfrl.seeding import RandomStream, seeded_layers
 from tfrl.trajectories import TimeStep, Trajectory, merge_time
 
@@ -50,6 +51,7 @@ class PPOAgent(Agent):
         normalize_observations: Whether to standardise floating-point observations, by those of earlier rollouts.
         normalize_advantages: Whether to standardise each rollout's advantages.
         gradient_clipping: A limit on the gradient's global norm, or None.
+        observation_and_action_constraint_splitter: From an observation to what the network sees, and a mask.
         seed: Fixes the actions drawn, the shuffles, and the weights of tfrl layers that are not built yet.
     """
 
@@ -76,6 +78,7 @@ class PPOAgent(Agent):
         normalize_observations: bool = True,
         normalize_advantages: bool = True,
         gradient_clipping: float | None = 0.5,
+        observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int = 0,
     ) -> None:
         check_counts(1, num_epochs=num_epochs, num_minibatches=num_minibatches)
@@ -86,7 +89,8 @@ class PPOAgent(Agent):
         self._entropy_weight, self._value_weight = entropy_regularization, value_pred_loss_coef
         self._epochs, self._minibatches, self._normalize_advantages = num_epochs, num_minibatches, normalize_advantages
 
-        spec, self.distribution = time_step_spec.observation, distribution_for(action_spec, "PPOAgent")
+        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        spec, self.distribution = masks.input_spec, distribution_for(action_spec, "PPOAgent")
         with seeded_layers(seed):
             self.model = ActorCritic(spec, self.distribution.n_parameters, actor_net, value_net, encoder, hidden_units)
             build_actor_critic(self.model, spec, self.distribution.n_parameters)
@@ -94,7 +98,7 @@ class PPOAgent(Agent):
         self.descent = Descent(optimizer or keras.optimizers.Adam(1e-3, epsilon=1e-5), weights, gradient_clipping)
         self.normalizer = ObservationNormalizer(spec) if normalize_observations else None
         self._returns, self._random = Normalizer(), RandomStream(seed, "minibatches")
-        self._actor = ActorPolicy(time_step_spec, self.model.without_critic, self.distribution, self.normalizer)
+        self._actor = ActorPolicy(time_step_spec, self.model.without_critic, self.distribution, self.normalizer, masks)
         super().__init__(self._actor, SamplingPolicy(self._actor, seed), train_sequence_length=129)
 
     def value(self, observation: Any) -> tf.Tensor:
@@ -119,6 +123,7 @@ class PPOAgent(Agent):
         if training and self.model.non_trainable_variables:
             # Dropout or batch statistics would make it another policy than the one that acted, and the ratio wrong.
             parameters, _ = parameters_and_values(self.model, self._actor.inputs(rows.observation))
+        parameters = self.policy.masks.lowered(parameters, rows.observation)
         log_ratio = self.distribution.log_probability(parameters, rows.drawn.sample) - rows.drawn.log_probability
         ratio = tf.exp(tf.minimum(log_ratio, 20.0))  # An overflow would make a clipped row's zero gradient NaN.
         clipped = tf.clip_by_value(ratio, 1 - self._clip, 1 + self._clip)
@@ -156,5 +161,5 @@ class PPOAgent(Agent):
         _, sums = tf.while_loop(lambda done, _: done < updates, update, (0, zeros), parallel_iterations=1)
         self.train_step_counter.assign_add(updates)
         if self.normalizer:  # Only now, so that the ratio began at 1.
-            self.normalizer.update(rows.observation, rows.weight)
+            self.normalizer.update(self.policy.masks.inputs(rows.observation), rows.weight)
         return tf.nest.map_structure(lambda total: total / updates, sums)

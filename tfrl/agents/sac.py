@@ -23,8 +23,9 @@ from tfrl.networks import (
     VectorEncoderWithAction,
 )
 from tfrl.networks.actor_critic import Head, dense_head
-from tfrl.networks.encoders import is_image
+from tfrl.networks.encoders import expecting, shared_encoder
 from tfrl.networks.ensembles import Critics
+from tfrl.networks.features import is_image
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.actor import ActorPolicy, SamplingPolicy
 from tfrl.policies.distributions import SquashedGaussian
@@ -59,6 +60,7 @@ class SacAgent(Agent):
         conservative_weight: That of CQL's penalty on values of actions that the data lack. It is for logs.
         cloning_weight: That of the actor's squared distance from the data's actions (Fujimoto and Gu, 2021), for
             logs too narrow to shape the critics.
+        cvar_alpha: Below 1, the actor climbs the mean of this share of the worst returns. It needs quantile critics.
         gradient_clipping: A limit on the global norm of each network's gradient.
         seed: Fixes the draws, and the weights of tfrl layers that are not built yet.
     """
@@ -88,6 +90,7 @@ class SacAgent(Agent):
         initial_log_alpha: float = 0.0,
         conservative_weight: float = 0.0,
         cloning_weight: float = 0.0,
+        cvar_alpha: float = 1.0,
         gradient_clipping: float | None = None,
         seed: int = 0,
     ) -> None:
@@ -100,9 +103,10 @@ class SacAgent(Agent):
         self.log_alpha = keras.Variable(float(initial_log_alpha), dtype="float32")
 
         with seeded_layers(seed):
-            pixels = encoder is None and is_image(time_step_spec.observation)
-            if pixels and actor_network is None and callable(critic_network):
-                encoder, pixels = PixelEncoder(layer_norm=True), False
+            spec = time_step_spec.observation
+            if encoder is None and actor_network is None and callable(critic_network):
+                encoder = shared_encoder(spec, layer_norm=True)
+            pixels = encoder is None and is_image(spec)
             # Beside a user's network on images, a default one has convolutions of its own.
             body, critic_body = (
                 (PixelEncoder, PixelEncoderWithAction) if pixels else (VectorEncoder, VectorEncoderWithAction)
@@ -113,9 +117,13 @@ class SacAgent(Agent):
                 raise ValueError("critic_network must be a head's class, or a list of heads; got one head")
             if callable(critic_network):
                 critic_network = [critic_network(critic_body(hidden_units=hidden_units)) for _ in range(n_critics)]
-            features = self._features(specs.zeros(time_step_spec.observation, 1))
+            for first in (self.actor, *critic_network) if encoder is None else (encoder,):
+                expecting(first, spec)
+            features = self._features(specs.zeros(spec, 1))
             example = features, tf.zeros([1, self._actions.size])
-            self.critics = Critics(critic_network, example, dropped_quantiles, target_update_tau, target_update_period)
+            self.critics = Critics(
+                critic_network, example, dropped_quantiles, target_update_tau, target_update_period, cvar_alpha
+            )
             if (shape := self.actor(features).shape)[1:] != [self._actions.n_parameters]:
                 raise ValueError(f"actor_network must give [B,{self._actions.n_parameters}]; got shape {shape}")
 
@@ -159,7 +167,7 @@ class SacAgent(Agent):
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         """One update of the critics, the actor and the temperature, all from the weights as they stand."""
         self.critics.update_targets(self.train_step_counter)
-        batch, alpha = self._bootstrap.transitions(experience), tf.exp(self.log_alpha)
+        batch, alpha = self._bootstrap.viewed(self._bootstrap.transitions(experience)), tf.exp(self.log_alpha)
         features, taken, real = tf.nest.map_structure(
             self._bootstrap.first_view, (self._features(batch.observation), batch.action, batch.weight)
         )

@@ -13,6 +13,7 @@ from tfrl.networks import default_encoder
 from tfrl.networks.actor_critic import dense_head
 from tfrl.networks.q_functions import ModelQFunction
 from tfrl.optimizers import DecayedAdagrad
+from tfrl.policies.masks import Masks, Splitter
 from tfrl.seeding import seeded_layers
 from tfrl.trajectories import TimeStep, Trajectory
 
@@ -31,6 +32,7 @@ class SimpleQ(DqnAgent):
         exploration_end_batches: Updates over which ε falls from 1. With 0 there is no exploration.
         exploration_end_rate: Where ε ends.
         optimizer: Any Keras optimizer, in place of `DecayedAdagrad`.
+        observation_and_action_constraint_splitter: From an observation to what the network sees, and a mask.
         seed: Fixes exploration, and the weights of tfrl layers that are not built yet.
     """
 
@@ -49,6 +51,7 @@ class SimpleQ(DqnAgent):
         exploration_end_batches: int = 0,
         exploration_end_rate: float = 0.1,
         optimizer: keras.optimizers.Optimizer | None = None,
+        observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int = 0,
     ) -> None:
         check_counts(1, update_ref_interval=update_ref_interval)
@@ -63,8 +66,9 @@ class SimpleQ(DqnAgent):
 
         n_actions = specs.action_count(action_spec, "SimpleQ")
         if model is None:
+            masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
             with seeded_layers(seed, "head"):
-                encoder = default_encoder(time_step_spec.observation) if encoder is None else encoder
+                encoder = default_encoder(masks.input_spec) if encoder is None else encoder
                 model = dense_head(encoder, n_actions)
         super().__init__(
             time_step_spec,
@@ -76,6 +80,7 @@ class SimpleQ(DqnAgent):
             target_update_period=update_ref_interval,
             gamma=discount_factor,
             double_q=False,
+            observation_and_action_constraint_splitter=observation_and_action_constraint_splitter,
             seed=seed,
         )
 

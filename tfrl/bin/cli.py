@@ -3,14 +3,13 @@
 import argparse
 import json
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tfrl.bin import log_commands
+from tfrl.bin import errors, log_commands
 from tfrl.training import shipped
 
 
@@ -47,10 +46,12 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--episodes", type=int, default=100, help="how many (default: 100)")
     evaluate.add_argument("--seed", type=int, default=0, help="fixes the episodes (default: 0)")
     evaluate.add_argument("--env", help="a Gymnasium id, in place of the run's environment")
+    evaluate.add_argument("--gif", help="also film an episode, into this file")
     evaluate.add_argument("--json", action="store_true", help="print the score as a JSON object")
 
-    export = command("export", _export, "write a SavedModel from a run's latest checkpoint")
-    export.add_argument("--output", help="where to put it (default: policy/ in the run folder)")
+    export = command("export", _export, "write a model from a run's latest checkpoint")
+    export.add_argument("--format", choices=["saved_model", "litert"], default="saved_model")
+    export.add_argument("--output", help="where to put it (default: policy/ or policy.tflite in the run folder)")
 
     log_commands.add_to(command)
     command("configs", _configs, "list the shipped configs", in_folder=False)
@@ -69,18 +70,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)
         return 130
-    except (ValueError, TypeError, OSError) as error:
-        if args.traceback:
+    except Exception as error:
+        theirs = errors.users_traceback(error)
+        if args.traceback or not (theirs or isinstance(error, ValueError | TypeError | OSError)):
             raise
-        print(f"tfrl {args.command}: {_cause(error)}", file=sys.stderr)
-        return 2
+        print(theirs or f"tfrl {args.command}: {errors.cause(error)}", file=sys.stderr)
+        return 1 if theirs else 2
     return 0
-
-
-def _cause(error: Exception) -> str:
-    """An error's message on one line, less the context that Keras and gin wrap around it."""
-    message = re.sub(r"Exception encountered when calling .*|\x1b\[\d+m", "", str(error))
-    return " ".join(re.split(r"Arguments received by|In call to configurable", message)[0].split())
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -94,14 +90,14 @@ def _train(args: argparse.Namespace) -> None:
 def _evaluate(args: argparse.Namespace) -> None:
     from tfrl.training import experiment
 
-    score = experiment.evaluate(args.root_dir, args.episodes, args.seed, args.env)
+    score = experiment.evaluate(args.root_dir, args.episodes, args.seed, args.env, args.gif)
     print(json.dumps(score) if args.json else f"{_score(score)}.")
 
 
 def _export(args: argparse.Namespace) -> None:
     from tfrl.training import experiment
 
-    print(f"The policy is in {experiment.export(args.root_dir, args.output)}.")
+    print(f"The policy is in {experiment.export(args.root_dir, args.output, args.format == 'litert')}.")
 
 
 def _configs(_: argparse.Namespace) -> None:

@@ -17,6 +17,7 @@ _COLUMNS = {
 _LISTS = {
     "observation": "the features",
     "action": "the action (default: action)",
+    "mask": "flags that say which actions were allowed",
     "categorical": "numbers that are ids",
 }
 _ESTIMATES = {

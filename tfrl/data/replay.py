@@ -1,16 +1,24 @@
 """Replay, in variables. Axes: S sampled windows, T steps of a window, K stacked frames."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import tensorflow as tf
 
 from tfrl import specs
 from tfrl.data.priorities import SumTree
+from tfrl.data.samples import Samples
 from tfrl.faults import check, check_counts, check_fractions
 from tfrl.seeding import RandomStream
 from tfrl.state import FixedRows, Slots, Stateful
 from tfrl.trajectories import StepType, Trajectory
+
+
+class BufferInfo(NamedTuple):
+    """The row at which each sampled window begins, and the chance that it had."""
+
+    ids: tf.Tensor
+    probabilities: tf.Tensor
 
 
 class ReplayBuffer(Stateful):
@@ -22,12 +30,21 @@ class ReplayBuffer(Stateful):
         capacity: Trajectories kept, summed over the batch.
         seed: Fixes which windows are sampled.
         frame_stack: The environment's. Only each stack's newest frame is stored, and samples are stacked again.
+        max_length: In place of `capacity`, as in TF-Agents: trajectories kept of each member.
     """
 
     def __init__(
-        self, data_spec: Trajectory, batch_size: int = 1, capacity: int = 100_000, seed: int = 0, frame_stack: int = 1
+        self,
+        data_spec: Trajectory,
+        batch_size: int = 1,
+        capacity: int = 100_000,
+        seed: int = 0,
+        frame_stack: int = 1,
+        *,
+        max_length: int | None = None,
     ) -> None:
         check_counts(1, batch_size=batch_size, frame_stack=frame_stack)
+        capacity = capacity if max_length is None else max_length * batch_size
         check_counts(batch_size, capacity=capacity)
         self.data_spec, self.batch_size, self._frames = data_spec, batch_size, frame_stack
         self.max_length = capacity // batch_size
@@ -56,8 +73,42 @@ class ReplayBuffer(Stateful):
 
     def sample(self, sample_batch_size: int, num_steps: int) -> Trajectory:
         """[sample_batch_size, num_steps, ...]: windows of one member's consecutive steps, drawn with replacement."""
-        oldest, starts = self._starts(num_steps)
-        return self.windows(oldest + self._random.integers([sample_batch_size], tf.maximum(starts, 1)), num_steps)
+        return self.get_next(sample_batch_size, num_steps)[0]
+
+    def get_next(self, sample_batch_size: int | None = None, num_steps: int | None = None) -> tuple[Any, BufferInfo]:
+        """A sample, and where it is from. A size that is None has no axis."""
+        oldest, starts = self._starts(num_steps or 1)
+        first = oldest + self._random.integers([sample_batch_size or 1], tf.maximum(starts, 1))
+        windows = self.windows(first, num_steps or 1)
+        windows = windows if num_steps else tf.nest.map_structure(lambda x: x[:, 0], windows)
+        drawn = windows, BufferInfo(first % self._size, tf.fill(first.shape, 1 / tf.cast(starts, tf.float32)))
+        return drawn if sample_batch_size else tf.nest.map_structure(lambda x: x[0], drawn)
+
+    def as_dataset(
+        self, sample_batch_size: int | None = None, num_steps: int | None = None, num_parallel_calls: int | None = None
+    ) -> tf.data.Dataset:
+        """`get_next` without end. Whatever `num_parallel_calls` is, draws are in turn, so a seed fixes them."""
+        return Samples(lambda: self.get_next(sample_batch_size, num_steps))
+
+    def gather_all(self) -> Trajectory:
+        """[B,T]: all that is kept, oldest first."""
+        oldest = self._oldest()
+        first = tf.range(oldest, self._added) * self.batch_size + tf.range(self.batch_size, dtype=tf.int64)[:, None]
+        steps = self.windows(tf.reshape(first, [-1]), 1)
+        shape = [self.batch_size, tf.shape(first)[1]]
+        return tf.nest.map_structure(lambda x: tf.reshape(x, [*shape, *x.shape[2:]]), steps)
+
+    def clear(self) -> None:
+        if self._frames > 1:
+            raise ValueError(
+                "a replay of stacked frames cannot be cleared: the next stacks need the frames before them"
+            )
+        self._added.assign(0)
+
+    def _oldest(self) -> tf.Tensor:
+        """The first time, counted without wrapping, whose frames are all still there."""
+        lost = self._added - self.max_length
+        return tf.where(lost > 0, lost + self._frames - 1, 0)
 
     def _starts(self, num_steps: int) -> tuple[tf.Tensor, tf.Tensor]:
         """The first row, counted without wrapping, at which a whole window begins; and how many do."""
@@ -67,8 +118,7 @@ class ReplayBuffer(Stateful):
                 f"replay capacity must be at least {span * self.batch_size}, for windows of {span} steps "
                 f"from {self.batch_size} environments; got {self._size}"
             )
-        oldest = self._added - self.max_length
-        oldest = tf.where(oldest > 0, oldest + self._frames - 1, 0)  # The frames before that one are gone.
+        oldest = self._oldest()
         starts = self._added - (num_steps - 1) - oldest
         check(starts > 0, f"replay holds fewer than the {num_steps} steps of one window")
         return oldest * self.batch_size, starts * self.batch_size
@@ -134,6 +184,10 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         # Until the ring is full no frame is lost, but then the row that would lose one has no priority yet either.
         self._tree.set(rows, tf.repeat(tf.stack(priorities), self.batch_size))
         super().add_batch(trajectory)
+
+    def clear(self) -> None:
+        super().clear()
+        self._tree.set(tf.range(self._size, dtype=tf.int64), tf.zeros([self._size]))
 
     def sample_by_priority(self, sample_batch_size: int, correction: Any) -> tuple[Trajectory, tf.Tensor, tf.Tensor]:
         """Windows, their rows [S], and weights [S] that undo the share `correction` of the bias. The largest is 1."""

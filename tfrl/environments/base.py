@@ -3,6 +3,7 @@
 import abc
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
@@ -22,6 +23,7 @@ class Environment(Stateful, abc.ABC):
         episodic: False for a bandit, which is scored as it learns, and not by episodes played afterwards.
         knows_regret: Whether a bandit can say what the best arm would have paid.
         offline: True for a log, which stands still while an agent learns from its rows.
+        in_python: Whether `simulate` is one call into Python.
         schema: How its tensors stand for a log's own values, if they do.
         frame_stack: How many frames an observation holds along its last axis. Replay stores each once.
         changes: The moments when the world changed, if it keeps them.
@@ -30,6 +32,7 @@ class Environment(Stateful, abc.ABC):
     episodic = True
     knows_regret = False
     offline = False
+    in_python = False
     schema: Any = None
     frame_stack = 1
     changes: ChangeLog | None = None
@@ -53,12 +56,14 @@ class Environment(Stateful, abc.ABC):
     def current_time_step(self) -> TimeStep:
         return self._current.read()
 
+    @tf.autograph.experimental.do_not_convert
     def reset(self, seed: int | None = None) -> TimeStep:
         """Begins a new episode in every member. `seed` starts the random stream again."""
         if seed is not None:
             self._random.reseed(seed)
         return self.commit(restart(self._reset()))
 
+    @tf.autograph.experimental.do_not_convert
     def step(self, action: Any) -> TimeStep:
         # `Trainer` calls the three parts itself, to keep the first and last under XLA when the middle is Python.
         return self.commit(self.simulate(self.check_action(action)))
@@ -77,6 +82,13 @@ class Environment(Stateful, abc.ABC):
     def simulate(self, action: Any) -> TimeStep:
         """Moves the worlds on by one step."""
 
+    def exchange(self, action: Any) -> Any:
+        """The part of `simulate` that may have to stay outside XLA. `outcome` is the rest."""
+        return self.simulate(action)
+
+    def outcome(self, answer: Any) -> TimeStep:
+        return answer
+
     def commit(self, time_step: TimeStep) -> TimeStep:
         """Makes `time_step` the current one."""
         check_finite(time_step.observation, "observation")
@@ -87,6 +99,10 @@ class Environment(Stateful, abc.ABC):
     def clone(self, batch_size: int) -> "Environment":
         """Another environment of the same kind that shares no state with this one, to evaluate on."""
         raise ValueError(f"{type(self).__name__} has no clone method: give Trainer an eval_environment")
+
+    def render(self) -> np.ndarray:
+        """A uint8 picture of the first member."""
+        raise ValueError(f"{type(self).__name__} has no render method")
 
     def resume(self) -> None:
         """Called after a checkpoint is restored, for environments with state outside their variables."""

@@ -1,11 +1,15 @@
 """The classic control tasks in float32, with the constants, rewards and time limits of Gymnasium's."""
 
+import functools
 import math
+from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
 from tfrl.environments.compiled import CompiledEnvironment
+from tfrl.environments.gymnasium_members import picture
 from tfrl.faults import check_counts
 from tfrl.seeding import RandomStream
 from tfrl.specs import BoundedTensorSpec
@@ -13,8 +17,26 @@ from tfrl.specs import BoundedTensorSpec
 Outcome = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 
 
-class CartPole(CompiledEnvironment):
+class _Classic(CompiledEnvironment):
+    """Its state is that of Gymnasium's environment of the same name, which can therefore draw it."""
+
+    gymnasium_id: str
+
+    def draw(self, state: np.ndarray) -> np.ndarray:
+        self._original.state = state
+        return picture(self._original)
+
+    @functools.cached_property
+    def _original(self) -> Any:
+        original = gymnasium.make(self.gymnasium_id).unwrapped
+        original.reset()
+        return original
+
+
+class CartPole(_Classic):
     """CartPole-v1 (Barto, Sutton and Anderson, 1983). The state is position, speed, angle and spin."""
+
+    gymnasium_id = "CartPole-v1"
 
     _TRACK, _LEAN = 2.4, math.radians(12)
 
@@ -37,8 +59,10 @@ class CartPole(CompiledEnvironment):
         return state, tf.ones_like(speed), fallen
 
 
-class Acrobot(CompiledEnvironment):
+class Acrobot(_Classic):
     """Acrobot-v1 (Sutton, 1996). The state is the two joints' angles, then their spins."""
+
+    gymnasium_id = "Acrobot-v1"
 
     _TOP_SPINS = np.array([4 * math.pi, 9 * math.pi], np.float32)
 
@@ -75,8 +99,10 @@ class Acrobot(CompiledEnvironment):
         return tf.stack([shoulder_spin, elbow_spin, shoulder_turn, elbow_turn], axis=1)
 
 
-class MountainCar(CompiledEnvironment):
+class MountainCar(_Classic):
     """MountainCar-v0 (Moore, 1990). The state is position and speed."""
+
+    gymnasium_id = "MountainCar-v0"
 
     _WALL, _END, _TOP_SPEED = -1.2, 0.6, 0.07
 
@@ -96,8 +122,10 @@ class MountainCar(CompiledEnvironment):
         return tf.stack([position, speed], axis=1), -tf.ones_like(speed), (position >= 0.5) & (speed >= 0)
 
 
-class Pendulum(CompiledEnvironment):
+class Pendulum(_Classic):
     """Pendulum-v1. The state is the angle from upright and the spin. Torques beyond ±2 are clipped."""
+
+    gymnasium_id = "Pendulum-v1"
 
     def __init__(self, batch_size: int = 1, seed: int = 0, time_limit: int | None = 200) -> None:
         super().__init__(_within([1, 1, 8]), _within([2]), time_limit, batch_size, seed)

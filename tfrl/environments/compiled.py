@@ -4,6 +4,8 @@ import abc
 import copy
 from typing import Any
 
+import keras
+import numpy as np
 import tensorflow as tf
 
 from tfrl import specs
@@ -28,6 +30,10 @@ class CompiledEnvironment(Environment):
             check_counts(1, time_limit=time_limit)
         self.time_limit = time_limit
         example = self.initial_state(self._random)
+        if not all(tf.is_tensor(x) and x.shape[:1] == [batch_size] for x in tf.nest.flatten(example)):
+            raise ValueError(
+                f"initial_state must give tensors whose first axis is self.batch_size; got {_layout(example)}"
+            )
         self._state = Slots(tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example), batch_size)
         self._elapsed = tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False)
         self.reset(seed)
@@ -43,6 +49,16 @@ class CompiledEnvironment(Environment):
     def observe(self, state: Any) -> Any:
         return state
 
+    def state(self) -> Any:
+        return self._state.read()
+
+    def draw(self, state: Any) -> np.ndarray:
+        """Write this to have GIFs: a uint8 picture of one member's state, given as arrays."""
+        raise ValueError(f"{type(self).__name__} has no draw method")
+
+    def render(self) -> np.ndarray:
+        return self.draw(tf.nest.map_structure(lambda x: x[0].numpy(), self.state()))
+
     def clone(self, batch_size: int) -> "CompiledEnvironment":
         twin = copy.copy(self)
         CompiledEnvironment.__init__(twin, self._observation_spec, self._action_spec, self.time_limit, batch_size)
@@ -53,7 +69,15 @@ class CompiledEnvironment(Environment):
 
     def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
-        state, reward, terminated = self.transition(self._state.read(), action, self._random)
+        before = self.state()
+        outcome = self.transition(self.state(), action, self._random)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 3):
+            raise ValueError("transition must return three things: the state, the reward, and whether it terminated")
+        state, reward, terminated = outcome
+        if _layout(state) != _layout(before):
+            raise ValueError(
+                f"transition must give a state like initial_state's, {_layout(before)}; got {_layout(state)}"
+            )
         reward = specs.conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
         terminated = specs.conform(terminated, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
         elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)
@@ -70,3 +94,9 @@ class CompiledEnvironment(Environment):
         self._state.write(state)
         self._elapsed.assign(elapsed)
         return specs.conform(self.observe(state), self._observation_spec, "the observation", self.batch_size)
+
+
+def _layout(state: Any) -> Any:
+    return keras.tree.map_structure(
+        lambda x: f"{x.dtype.name}{x.shape.as_list()}" if tf.is_tensor(x) else type(x).__name__, state
+    )

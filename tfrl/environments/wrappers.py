@@ -8,6 +8,7 @@ import tensorflow as tf
 from tfrl.environments.base import Environment
 from tfrl.environments.compiled import CompiledEnvironment
 from tfrl.faults import check_counts
+from tfrl.policies.masks import Masks
 from tfrl.seeding import RandomStream
 from tfrl.specs import BoundedTensorSpec
 from tfrl.trajectories import TimeStep, restart, select
@@ -23,6 +24,8 @@ class FrameStack(Environment):
         check_counts(1, frames=frames)
         if not environment.episodic:
             raise ValueError("FrameStack needs episodes of several steps, and a bandit has none")
+        if Masks(environment.observation_spec(), environment.action_spec()).active:
+            raise ValueError("FrameStack would stack the action mask too: stack inside the environment")
         self.environment, self.frame_stack = environment, frames
         spec = tf.nest.map_structure(self._stacked_spec, environment.observation_spec())
         super().__init__(spec, environment.action_spec(), environment.batch_size, seed=0)
@@ -46,6 +49,9 @@ class FrameStack(Environment):
     def resume(self) -> None:
         self.environment.resume()
         self.commit(self.current_time_step()._replace(step_type=self.environment.current_time_step().step_type))
+
+    def render(self) -> np.ndarray:
+        return self.environment.render()
 
     def close(self) -> None:
         self.environment.close()
@@ -95,6 +101,9 @@ class ActionRepeat(CompiledEnvironment):
 
     def observe(self, state: Any) -> Any:
         return self.environment.observe(state[0])
+
+    def draw(self, state: Any) -> np.ndarray:
+        return self.environment.draw(state[0])
 
     def clone(self, batch_size: int) -> "ActionRepeat":
         return ActionRepeat(self.environment.clone(batch_size), self._times)

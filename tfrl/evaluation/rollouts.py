@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.environments import Environment
-from tfrl.faults import FaultLog, check_counts, python_errors
+from tfrl.faults import FaultLog, check, check_counts, python_errors
 from tfrl.seeding import derive_seed
+from tfrl.specs import BoundedTensorSpec
 
 LONGEST_EPISODE = 27_000  # Atari's customary half hour. It ends the evaluation of a task with no time limit.
 
@@ -54,7 +55,15 @@ class Rollouts:
 
     def _play(self) -> tuple[tf.Tensor, tf.Tensor]:
         def step(returns: tf.Tensor, playing: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            action = self._serve(self._environment.current_time_step().observation)["action"]
+            now, spec = self._environment.current_time_step(), self._environment.action_spec()
+            action = self._serve(now.observation)["action"]
+            if (
+                isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
+            ):  # This is how an export answers an empty mask.
+                check(
+                    now.is_last() | (action != tf.cast(int(spec.minimum) - 1, action.dtype)), "a mask allows no action"
+                )
+                action = tf.where(now.is_last(), spec.minimum, action)
             time_step = self._environment.step(action)
             return returns + tf.cast(
                 tf.where(playing, time_step.reward, 0.0), tf.float64

@@ -19,7 +19,7 @@ from tfrl.logs import learned
 from tfrl.logs.episodes import Steps, steps_of
 from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments, time_order
 from tfrl.logs.schema import Schema
-from tfrl.trajectories import StepType, TimeStep, Trajectory
+from tfrl.trajectories import StepType, TimeStep, Trajectory, restart
 
 Names = str | Sequence[str]
 _MARKS = ("episode", "episode_start", "terminal", "timeout", "final")
@@ -42,6 +42,7 @@ class Log(Environment):
         timeout: A column that is true where one was cut short.
         time_limit: If the log does not say why episodes end: the steps that cut one short, or "none".
         propensity: A column of the chance that the logged action had.
+        mask: Columns that are true where an action was allowed, in the order of `actions`; or one column of arrays.
         time: A column to put the rows in order by.
         categorical: Columns of numbers that are ids.
         actions: Every discrete action, or how many there are, if the log may lack some.
@@ -68,6 +69,7 @@ class Log(Environment):
         timeout: str | None = None,
         time_limit: int | str | None = None,
         propensity: str | None = None,
+        mask: Names = (),
         time: str | None = None,
         categorical: Names = (),
         actions: int | Sequence[Any] | None = None,
@@ -93,15 +95,15 @@ class Log(Environment):
             roles = {name: name for name in ("reward", "terminal", "episode_start", "final")}
             spec = spec_of(source.action_space) if spec is None else spec
         declared = (schema.actions, schema.bounds) if schema else _declared(actions, action_bounds, spec)
-        observation, action, categorical = (
-            [x] if isinstance(x, str) else list(x) for x in (observation, action, categorical)
+        observation, action, mask, categorical = (
+            [x] if isinstance(x, str) else list(x) for x in (observation, action, mask, categorical)
         )
         named = {role: name for role, name in roles.items() if name is not None}
-        readers = Observations(observation, categorical, schema), Actions(action, categorical, *declared)
+        readers = Observations(observation, categorical, schema, mask), Actions(action, categorical, *declared)
         text = [*categorical, *(c.name for c in (schema.columns if schema else ()) if c.vocabulary is not None)]
         text += [*filter(None, [episode]), *(action if any(isinstance(a, str) for a in declared[0] or ()) else ())]
         try:
-            cells = sources.stretches(source, [*observation, *action, *named.values(), *categorical], text)
+            cells = sources.stretches(source, [*observation, *mask, *action, *named.values(), *categorical], text)
             about_actions = self._read(cells, *readers, named, time_limit, [*observation], [*action])
         except ValueError as error:
             raise ValueError(f"{source if isinstance(source, str | Path) else 'the log'}: {error}") from None
@@ -114,6 +116,8 @@ class Log(Environment):
         names = {**named, "action": action, "time_limit": time_limit}
         schema = schema or self._describe(readers[0], about_actions, like)
         self.schema = dataclasses.replace(schema, names=names, digest=learned.digest(self.hashes(self.learned_rows)))
+        if self.schema.mask_columns:
+            self._check_masks()
         super().__init__(self.schema.observation_spec(), self.schema.action_spec(), batch_size=1, seed=0)
 
     def hashes(self, rows: int | None = None) -> np.ndarray:
@@ -125,11 +129,14 @@ class Log(Environment):
         rows = Trajectory(step_type, self.observation, self.action, (), next_step_type, self.reward, discount)
         return tf.nest.map_structure(lambda column: column[: self.learned_rows], rows)
 
+    def current_time_step(self) -> TimeStep:
+        return restart(self._reset())
+
     def simulate(self, action: Any) -> TimeStep:
         return self.current_time_step()
 
     def _reset(self) -> Any:
-        return specs.zeros(self.observation_spec(), 1)
+        return tf.nest.map_structure(tf.ones_like, specs.zeros(self.observation_spec(), 1))  # A mask allows all.
 
     def _read(
         self,
@@ -169,6 +176,18 @@ class Log(Environment):
         self.steps: Steps = steps_of(len(self.reward), marks, time_limit)
         return about_actions
 
+    def _check_masks(self) -> None:
+        allowed, actions = self.schema.allowed(self.observation), self.schema.actions or []
+        if allowed.shape[1] != len(actions):
+            raise ValueError(f"the mask has {allowed.shape[1]} entries, for the {len(actions)} actions {actions[:20]}")
+        forbidden = ~np.take_along_axis(allowed, self.action[:, None], axis=1)[:, 0]
+        if forbidden.any():
+            row = int(np.argmax(forbidden))
+            raise ValueError(
+                f"row {row + 1} of the log, once in order, took {actions[self.action[row]]!r}, which its mask forbids. "
+                f"The mask must follow the order {actions[:20]}"
+            )
+
     def _describe(self, read: Observations, actions: dict[str, Any], like: Any) -> Schema:
         image = self.observation.dtype == np.uint8
         scales: dict[str, Any] = (
@@ -176,7 +195,7 @@ class Log(Environment):
         )
         one_array = len(read.columns) == 1 and read.columns[0].shape
         array = (read.columns[0].shape, self.observation.dtype.name) if one_array else None
-        schema = Schema(read.columns, array=array, names={}, **scales, **actions)
+        schema = Schema(read.columns, array=array, names={}, mask_columns=read.mask_columns, **scales, **actions)
         if like is None:
             return schema
         return dataclasses.replace(schema.for_environment(like), action_type=like.action_spec().dtype.name)

@@ -58,8 +58,10 @@ class Vocabulary:
 class Observations:
     """The observation's columns, stored as `Schema` describes. With a `schema`, its kinds and vocabularies stand."""
 
-    def __init__(self, patterns: Sequence[str], categorical: Sequence[str], schema: Schema | None) -> None:
-        self._patterns, self._categorical, self._schema = patterns, categorical, schema
+    def __init__(
+        self, patterns: Sequence[str], categorical: Sequence[str], schema: Schema | None, mask: Sequence[str] = ()
+    ) -> None:
+        self._patterns, self._categorical, self._schema, self._mask = patterns, categorical, schema, mask
         self._blocks: list[np.ndarray] = []
 
     def add(self, cells: Cells) -> None:
@@ -100,7 +102,8 @@ class Observations:
         return stored.reshape(-1, *self.columns[0].shape) if self.dtype == np.uint8 else stored
 
     def _begin(self, cells: Cells) -> None:
-        self._names = cells.find(self._patterns)
+        mask = cells.find(self._mask)
+        self._names, self.mask_columns = [n for n in cells.find(self._patterns) if n not in mask] + mask, len(mask)
         if self._schema:
             self.columns = [dataclasses.replace(column) for column in self._schema.columns]
             if len(self._names) != len(self.columns):
@@ -114,7 +117,7 @@ class Observations:
             self._text = {
                 name: Vocabulary(exact=name in declared)
                 for name in self._names
-                if name in declared or cells.is_text(name)
+                if name not in mask and (name in declared or cells.is_text(name))
             }
             self.columns = [
                 Column(name, [] if name in self._text else list(cells.numbers(name).shape[1:])) for name in self._names

@@ -22,6 +22,7 @@ class Column:
     name: str
     shape: list[int]
     vocabulary: list[str] | None = None
+    dtype: str = "float32"  # In which the export takes its numbers.
 
     @property
     def width(self) -> int:
@@ -43,6 +44,8 @@ class Schema:
         action_type: That of the raw actions.
         names: The other columns, by their role.
         digest: Of the rows that were learned from.
+        mask_columns: How many of the columns, from the end, say which actions are allowed. An agent then sees a
+            dict of the "context" and the "mask".
     """
 
     columns: list[Column]
@@ -54,6 +57,7 @@ class Schema:
     action_type: str
     names: dict[str, Any]
     digest: str = ""
+    mask_columns: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
@@ -69,9 +73,15 @@ class Schema:
         return self.array is not None and self.array[1] == "uint8" and len(self.array[0]) == 3
 
     def for_environment(self, environment: Environment) -> "Schema":
-        """The same, with an export that takes that environment's observation: the columns in order."""
+        """The same, with an export that takes that environment's observation: the columns in order, or by key."""
         spec, width = environment.observation_spec(), sum(column.width for column in self.columns)
         text = any(column.vocabulary is not None for column in self.columns)
+        if not text and isinstance(spec, dict) and set(spec) == {column.name for column in self.columns}:
+            columns = [
+                Column(c.name, spec[c.name].shape.as_list(), None, spec[c.name].dtype.name) for c in self.columns
+            ]
+            if [column.width for column in columns] == [column.width for column in self.columns]:
+                return dataclasses.replace(self, columns=columns, array=None)
         if text or not isinstance(spec, tf.TensorSpec) or spec.shape.num_elements() != width:
             have = f"{width} values{', some of them text' if text else ''}"
             raise ValueError(f"the log's observation has {have}, and the environment's is {specs.batched(spec)}")
@@ -80,7 +90,7 @@ class Schema:
     def raw_observation_spec(self) -> Any:
         if self.array:
             return tf.TensorSpec(*self.array)
-        return {c.name: tf.TensorSpec(c.shape, tf.float32 if c.vocabulary is None else tf.string) for c in self.columns}
+        return {c.name: tf.TensorSpec(c.shape, c.dtype if c.vocabulary is None else tf.string) for c in self.columns}
 
     def raw_action_spec(self) -> tf.TensorSpec:
         if self.actions is None:
@@ -89,10 +99,12 @@ class Schema:
             return tf.TensorSpec([], tf.string)
         return specs.BoundedTensorSpec([], self.action_type, min(self.actions), max(self.actions))
 
-    def observation_spec(self) -> tf.TensorSpec:
+    def observation_spec(self) -> Any:
         """The agent's."""
-        width = sum(c.width if c.vocabulary is None else len(c.vocabulary) for c in self.columns)
-        return self.raw_observation_spec() if self.is_image else tf.TensorSpec([width])
+        stored = (
+            tf.zeros([1, *self.array[0]], tf.uint8) if self.array and self.is_image else tf.zeros([1, len(self.mean)])
+        )
+        return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self.encode(stored))
 
     def action_spec(self) -> specs.BoundedTensorSpec:
         """The agent's."""
@@ -109,7 +121,10 @@ class Schema:
             found = tf.equal(tf.strings.strip(text)[:, None], vocabulary)
             return tf.reduce_max(tf.where(found, np.arange(len(vocabulary), dtype=np.float32), -1.0), axis=1)
 
-        parts = [raw[c.name] if c.vocabulary is None else index(raw[c.name], c.vocabulary) for c in self.columns]
+        parts = [
+            tf.cast(raw[c.name], tf.float32) if c.vocabulary is None else index(raw[c.name], c.vocabulary)
+            for c in self.columns
+        ]
         return tf.concat([tf.reshape(part, [-1, c.width]) for part, c in zip(parts, self.columns, strict=True)], axis=1)
 
     def raw(self, stored: np.ndarray) -> Any:
@@ -119,28 +134,43 @@ class Schema:
         parts = {column.name: (column, stored[:, span].reshape(-1, *column.shape)) for column, span in self._spans()}
         return {
             name: tf.constant(
-                x if c.vocabulary is None else np.array([*c.vocabulary, "\N{NUL}?"], object)[x.astype(int)]
+                x.astype(c.dtype)
+                if c.vocabulary is None
+                else np.array([*c.vocabulary, "\N{NUL}?"], object)[x.astype(int)]
             )
             for name, (c, x) in parts.items()
         }
 
-    def encode(self, stored: tf.Tensor) -> tf.Tensor:
-        """What the agent sees, from [...,D]. Text that the vocabulary lacks is all zeros."""
+    def encode(self, stored: tf.Tensor) -> Any:
+        """What the agent sees, from [...,D]."""
+        features = self.features(stored)
+        return {"context": features, "mask": self.allowed(stored)} if self.mask_columns else features
+
+    def allowed(self, stored: Any) -> Any:
+        """Booleans [...,A], if there is a mask."""
+        return stored[..., self._spans()[-self.mask_columns][1].start :] != 0
+
+    def features(self, stored: tf.Tensor) -> tf.Tensor:
+        """All but the mask. Text that the vocabulary lacks is all zeros."""
         if self.is_image:
             return stored
         scores = (stored - tf.constant(self.mean, tf.float32)) / tf.constant(self.deviation, tf.float32)
-        if all(column.vocabulary is None for column in self.columns):
+        if not self.mask_columns and all(column.vocabulary is None for column in self.columns):
             return scores
         parts = [
             scores[..., span]
             if c.vocabulary is None
             else tf.one_hot(tf.cast(stored[..., span.start], tf.int32), len(c.vocabulary))
-            for c, span in self._spans()
+            for c, span in self._spans()[: len(self.columns) - self.mask_columns]
         ]
         return tf.concat(parts, axis=-1)
 
     def decode(self, action: tf.Tensor) -> tf.Tensor:
-        return action if self.actions is None else tf.gather(tf.constant(self.actions, self.action_type), action)
+        """The −1 that answers an empty mask becomes empty text, or one below the lowest number."""
+        if self.actions is None:
+            return action
+        none = "" if self.action_type == "string" else min(self.actions) - 1
+        return tf.gather(tf.constant([none, *self.actions], self.action_type), action + 1)
 
     def _spans(self) -> list[tuple[Column, slice]]:
         ends = np.cumsum([column.width for column in self.columns], dtype=int).tolist()
@@ -171,6 +201,9 @@ class EncodedEnvironment(Environment):
         self.episodic = environment.episodic
         super().__init__(schema.observation_spec(), schema.action_spec(), environment.batch_size, seed=0)
         self.commit(self._encoded(environment.current_time_step()))
+
+    def render(self) -> np.ndarray:
+        return self.environment.render()
 
     def simulate(self, action: Any) -> TimeStep:
         return self._encoded(self.environment.step(self.schema.decode(action)))

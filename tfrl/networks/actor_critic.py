@@ -7,7 +7,8 @@ import keras
 import tensorflow as tf
 
 from tfrl import specs
-from tfrl.networks.encoders import PixelEncoder, VectorEncoder, is_image
+from tfrl.networks.encoders import PixelEncoder, VectorEncoder, expecting, shared_encoder
+from tfrl.networks.features import is_image
 
 
 class Composite(keras.Layer):
@@ -19,6 +20,8 @@ class Composite(keras.Layer):
 
 class Head(Composite):
     """`top` on an encoder's features."""
+
+    begins_with_encoder = True
 
     def __init__(self, encoder: keras.Layer, top: keras.Layer) -> None:
         super().__init__()
@@ -38,7 +41,7 @@ class ActorCritic(Composite):
     """Gives `(actor(x), critic(x))`, where x is the observation or a shared encoder's features.
 
     A missing actor or critic is `hidden_units` with tanh, or on a shared encoder one dense layer. With none of the
-    three, images get a shared `PixelEncoder`.
+    three, observations with images get a shared encoder.
     """
 
     def __init__(
@@ -54,8 +57,8 @@ class ActorCritic(Composite):
         for name, part in {"actor_net": actor, "value_net": critic, "encoder": encoder}.items():
             if not isinstance(part, keras.Layer | None):
                 raise ValueError(f"{name} must be a Keras layer or model; got {part!r}")
-        if actor is critic is encoder is None and is_image(observation_spec):
-            encoder = PixelEncoder()
+        if actor is critic is encoder is None:
+            encoder = shared_encoder(observation_spec)
 
         def default(units: int, gain: float) -> Head:
             if encoder is None and is_image(observation_spec):
@@ -65,6 +68,8 @@ class ActorCritic(Composite):
         self.encoder = encoder
         self.actor = default(n_parameters, 0.01) if actor is None else actor
         self.critic = default(1, 1.0) if critic is None else critic
+        for first in (self.actor, self.critic) if encoder is None else (encoder,):
+            expecting(first, observation_spec)
         self.without_critic = self.actor if encoder is None else Head(encoder, self.actor)
 
     def call(self, x: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:

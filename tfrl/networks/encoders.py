@@ -3,29 +3,33 @@
 Sublayers are made in `build`, so that the agent that builds an encoder fixes its weights with its own seed.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfrl.faults import check_counts
+from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
 from tfrl.ops.convolution import convolve
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_SMALLEST_IMAGE = 36  # What those filters reduce to one pixel.
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class VectorEncoder(keras.Layer):
     """Dense layers on the flattened observation. uint8 images are scaled to [0, 1].
 
+    The parts of a dict or tuple are joined, each large image after a `PixelEncoder` of its own.
+
     Args:
         hidden_units: The width of each dense layer.
         activation: A Keras activation, or its name.
         layer_norm: Whether to normalise each dense layer's output before its activation.
         preprocessing: A layer that sees the observation first, such as `keras.layers.Normalization`.
+        bounds: For each part that is bounded integers, its bounds. An agent fills these in, with `expect`.
     """
 
     def __init__(
@@ -34,6 +38,7 @@ class VectorEncoder(keras.Layer):
         activation: Any = "relu",
         layer_norm: bool = False,
         preprocessing: keras.Layer | None = None,
+        bounds: Sequence[Any] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -43,12 +48,17 @@ class VectorEncoder(keras.Layer):
         self.hidden_units = tuple(hidden_units)
         self.activation = keras.activations.get(activation)
         self.layer_norm = layer_norm
-        self.preprocessing = preprocessing
+        self.preprocessing, self.bounds = preprocessing, bounds
+
+    def expect(self, observation_spec: Any) -> None:
+        """Says what the input will be. It has no effect once the layer is built, or if it has `preprocessing`."""
+        if not self.built and self.preprocessing is None:
+            self.bounds = [bounds_of(spec) for spec in tf.nest.flatten(observation_spec)]
 
     def build(self, x_shape: Any) -> None:
         self._build(x_shape, action_width=0)
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: Any, training: bool = False) -> tf.Tensor:
         return _chain(self.dense, self._flatten(x, training), training)
 
     def get_config(self) -> dict[str, Any]:
@@ -57,22 +67,29 @@ class VectorEncoder(keras.Layer):
             "activation": keras.activations.serialize(self.activation),
             "layer_norm": self.layer_norm,
             "preprocessing": keras.saving.serialize_keras_object(self.preprocessing),
+            "bounds": keras.tree.map_structure(lambda x: x, list(self.bounds)),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "VectorEncoder":
         return cls(**config | {"preprocessing": keras.saving.deserialize_keras_object(config["preprocessing"])})
 
-    def _convolutions(self, x_shape: Sequence[int]) -> list[keras.Layer]:
+    def _convolutions(self, shape: Sequence[int]) -> list[keras.Layer]:
         return []
 
+    def _for_image(self, shape: Sequence[int]) -> list[keras.Layer]:
+        own = self._convolutions(shape)
+        return own or [PixelEncoder(hidden_units=(256,), activation=self.activation, dtype=self.dtype_policy)]
+
     def _build(self, x_shape: Any, action_width: int) -> None:
-        if isinstance(x_shape, dict) or len(x_shape) < 2 or not isinstance(x_shape[1], int):
-            raise ValueError(
-                f"{type(self).__name__} needs observations that are one array, not scalars, dicts or tuples; "
-                f"got a batch of shape {x_shape}"
-            )
-        self.front = self._convolutions(x_shape)
+        x = keras.tree.map_shape_structure(keras.KerasTensor, x_shape)
+        x = x if self.preprocessing is None else self.preprocessing(x)
+        parts = keras.tree.flatten(x)
+        if keras.tree.is_nested(x):
+            images = [is_image(tf.TensorSpec(part.shape[1:], tf.uint8)) for part in parts]
+            self.fronts = [self._for_image(p.shape) if image else [] for p, image in zip(parts, images, strict=True)]
+        else:
+            self.fronts = [self._convolutions(x.shape)]
         dense = []
         for units in self.hidden_units:
             dense.append(keras.layers.Dense(units, dtype=self.dtype_policy))
@@ -80,21 +97,36 @@ class VectorEncoder(keras.Layer):
                 dense.append(keras.layers.LayerNormalization(dtype=self.dtype_policy))
             dense.append(keras.layers.Activation(self.activation, dtype=self.dtype_policy))
         self.dense = dense
-        front = _chain(self._front(), keras.KerasTensor(x_shape), training=False)
-        _chain(self.dense, keras.KerasTensor([None, math.prod(front.shape[1:]) + action_width]), training=False)
+        width = 0
+        for part, front, bounds in self._each(parts):
+            with tf.init_scope():
+                zeros = tf.zeros([1, *part.shape[1:]])
+                shape = (channels_last(zeros) if front else as_rows(zeros, tf.float32, bounds)).shape
+            width += math.prod(_chain(front, keras.KerasTensor([None, *shape[1:]]), training=False).shape[1:])
+        _chain(self.dense, keras.KerasTensor([None, width + action_width]), training=False)
 
-    def _front(self) -> list[keras.Layer]:
-        return [layer for layer in (self.preprocessing, *self.front) if layer is not None]
+    def _flatten(self, x: Any, training: bool) -> tf.Tensor:
+        def scaled(part: tf.Tensor) -> tf.Tensor:
+            return tf.cast(part, self.compute_dtype) / 255 if part.dtype == tf.uint8 and part.shape.rank > 2 else part
 
-    def _flatten(self, x: tf.Tensor, training: bool) -> tf.Tensor:
-        pixels = x.dtype == tf.uint8 and x.shape.rank > 2
-        x = tf.cast(x, self.compute_dtype)
-        return _rows(_chain(self._front(), x / 255 if pixels else x, training))
+        x = keras.tree.map_structure(scaled, x)
+        if self.preprocessing is not None:
+            x = self.preprocessing(x, training=training)
+        rows = [
+            as_rows(_chain(front, channels_last(part), training), self.compute_dtype)
+            if front
+            else as_rows(part, self.compute_dtype, bounds)
+            for part, front, bounds in self._each(keras.tree.flatten(x))
+        ]
+        return tf.concat(rows, axis=1)
+
+    def _each(self, parts: list[Any]) -> Iterator[tuple[Any, list[keras.Layer], Any]]:
+        return zip(parts, self.fronts, self.bounds or [None] * len(parts), strict=True)
 
 
 @keras.saving.register_keras_serializable("tfrl")
 class PixelEncoder(VectorEncoder):
-    """Convolutions on channels-last images, then dense layers (Mnih et al., 2015).
+    """Convolutions, then dense layers (Mnih et al., 2015). Images may have their channels or frames first, or none.
 
     `filters` gives each convolution's channels, kernel size and stride. Other arguments are `VectorEncoder`'s.
     """
@@ -108,9 +140,9 @@ class PixelEncoder(VectorEncoder):
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"filters": self.filters}
 
-    def _convolutions(self, x_shape: Sequence[int]) -> list[keras.Layer]:
-        if len(x_shape) != 4:
-            raise ValueError(f"{type(self).__name__} needs images [B, height, width, channels]; got shape {x_shape}")
+    def _convolutions(self, shape: Sequence[int]) -> list[keras.Layer]:
+        if len(shape) < 3:
+            raise ValueError(f"{type(self).__name__} needs images [B, height, width, channels]; got shape {shape}")
         options = {"activation": self.activation, "data_format": "channels_last", "dtype": self.dtype_policy}
         return [Convolution(channels, size, stride, **options) for channels, size, stride in self.filters]
 
@@ -122,8 +154,8 @@ class VectorEncoderWithAction(VectorEncoder):
     def build(self, x_shape: Any, action_shape: Any) -> None:  # type: ignore[override]
         self._build(x_shape, math.prod(action_shape[1:]))
 
-    def call(self, x: tf.Tensor, action: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
-        joined = tf.concat([self._flatten(x, training), _rows(tf.cast(action, self.compute_dtype))], axis=1)
+    def call(self, x: Any, action: tf.Tensor, training: bool = False) -> tf.Tensor:  # type: ignore[override]
+        joined = tf.concat([self._flatten(x, training), as_rows(action, self.compute_dtype)], axis=1)
         return _chain(self.dense, joined, training)
 
 
@@ -141,21 +173,30 @@ class Convolution(keras.layers.Conv2D):
         return self.activation(convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides[0]) + self.bias)
 
 
-def is_image(observation_spec: Any) -> bool:
-    """Whether it is an image large enough for the default filters."""
-    shape = getattr(observation_spec, "shape", ())
-    return len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE
-
-
 def default_encoder(observation_spec: Any) -> keras.Layer:
-    return PixelEncoder() if is_image(observation_spec) else VectorEncoder()
+    return expecting(PixelEncoder() if is_image(observation_spec) else VectorEncoder(), observation_spec)
+
+
+def shared_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer | None:
+    """For an actor and a critic: convolutions are too costly to have twice, and dense layers are better apart."""
+    if not has_image(observation_spec):
+        return None
+    kind = PixelEncoder if is_image(observation_spec) else functools.partial(VectorEncoder, (256,))
+    return expecting(kind(layer_norm=layer_norm), observation_spec)
+
+
+def expecting(layer: Any, observation_spec: Any) -> Any:
+    """The layer, which is going to be called on such observations. If it begins with one of these, that is told."""
+    if isinstance(layer, VectorEncoder):
+        layer.expect(observation_spec)
+    elif isinstance(layer, keras.Sequential) and layer.layers:
+        expecting(layer.layers[0], observation_spec)
+    elif getattr(layer, "begins_with_encoder", False):
+        expecting(layer.encoder, observation_spec)
+    return layer
 
 
 def _chain(layers: Sequence[keras.Layer], x: Any, training: bool) -> Any:
     for layer in layers:
         x = layer(x, training=training)
     return x
-
-
-def _rows(x: tf.Tensor) -> tf.Tensor:
-    return tf.reshape(x, [-1, math.prod(x.shape[1:])])

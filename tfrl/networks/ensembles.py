@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from tfrl.faults import check_counts
 from tfrl.networks.forwarders import QFunctionForwarder
-from tfrl.networks.q_functions import ContinuousMeanQFunction, ContinuousQRQFunction, QFunction
+from tfrl.networks.q_functions import ContinuousMeanQFunction, ContinuousQRQFunction, QFunction, checked_cvar_alpha
 from tfrl.networks.target import TargetNetwork
+from tfrl.ops.quantiles import conditional_value_at_risk
 from tfrl.state import Stateful
 
 
@@ -65,14 +66,23 @@ class Critics(Stateful):
     """
 
     def __init__(
-        self, heads: Sequence[QFunction], example: tuple[Any, tf.Tensor], dropped: int | None, tau: float, period: int
+        self,
+        heads: Sequence[QFunction],
+        example: tuple[Any, tf.Tensor],
+        dropped: int | None,
+        tau: float,
+        period: int,
+        cvar_alpha: float = 1.0,
     ) -> None:
         if not all(isinstance(head, ContinuousQRQFunction | ContinuousMeanQFunction) for head in heads):
             raise ValueError(f"each critic must be a ContinuousQRQFunction or ContinuousMeanQFunction; got {heads}")
         if len(set(map(id, heads))) < len(heads):
             raise ValueError("the list of critics holds the same head twice")
+        for head in heads:
+            head.build_for(*example)
         self.heads, self.online = list(heads), EnsembleQFunctionForwarder([h.forwarder_class(h) for h in heads])
         atoms = min(member.compute_target(*example).shape[1] for member in self.online.forwarders)
+        self._cvar_alpha = checked_cvar_alpha(cvar_alpha, atoms > 1)
         self._truncates = dropped is not None and atoms > 1
         self._dropped = len(heads) * (dropped or 0)
         if self._truncates:
@@ -85,6 +95,10 @@ class Critics(Stateful):
 
     def compute_value(self, x: Any, action: tf.Tensor) -> tf.Tensor:
         """[B]: what the actor climbs."""
+        if self._cvar_alpha < 1:
+            quantiles = tf.stack([member.compute_target(x, action) for member in self.online.forwarders])
+            values = conditional_value_at_risk(quantiles, self._cvar_alpha)
+            return (tf.reduce_mean if self._truncates else tf.reduce_min)(values, axis=0)
         return self.online.compute_expected_q(x, action, reduction="mean" if self._truncates else "min")[:, 0]
 
     def compute_target(self, x: Any, action: tf.Tensor) -> tf.Tensor:

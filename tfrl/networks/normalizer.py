@@ -19,8 +19,12 @@ class Normalizer(Stateful):
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         """Standard scores as float32, within ±10."""
-        scores = tf.cast((tf.cast(x, tf.float64) - self.mean) / self._deviation(), tf.float32)
-        return tf.clip_by_value(scores, -_FARTHEST, _FARTHEST)
+        if x.dtype == tf.float64:
+            centred = tf.cast(x - self.mean, tf.float32)
+        else:  # The mean in two parts is as exact, and LiteRT has no float64.
+            coarse = tf.cast(self.mean, tf.float32)
+            centred = tf.cast(x, tf.float32) - coarse - tf.cast(self.mean - tf.cast(coarse, tf.float64), tf.float32)
+        return tf.clip_by_value(centred / tf.cast(self._deviation(), tf.float32), -_FARTHEST, _FARTHEST)
 
     def inverse(self, scores: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.mean + self._deviation() * tf.cast(scores, tf.float64), tf.float32)

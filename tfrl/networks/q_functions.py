@@ -5,8 +5,9 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import tensorflow as tf
 
-from tfrl.faults import check_counts
+from tfrl.faults import check_counts, check_fractions, check_sizes
 from tfrl.networks import forwarders
+from tfrl.networks.features import as_rows
 from tfrl.ops import quantile_midpoints
 
 
@@ -22,6 +23,7 @@ class QFunction(keras.Layer):
     """What the heads share. `sizes` are the head's other arguments, by name."""
 
     forwarder_class: ClassVar[type[forwarders.QFunctionForwarder]]
+    begins_with_encoder = True
 
     def __init__(self, encoder: keras.Layer, sizes: dict[str, int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -30,6 +32,13 @@ class QFunction(keras.Layer):
             raise ValueError(f"encoder must be a Keras layer, such as VectorEncoder(); got {encoder!r}")
         self.encoder = encoder
         self._sizes = sizes
+        self._feature_shape: Any = None
+
+    def build_for(self, *inputs: Any) -> None:
+        """Builds it on a real batch. Keras would give the encoder shapes alone, and so floats in place of integers."""
+        if not self.built:
+            self._feature_shape = getattr(self._features(list(inputs), training=False), "shape", ())
+        self(*inputs)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"encoder": keras.saving.serialize_keras_object(self.encoder), **self._sizes}
@@ -39,16 +48,20 @@ class QFunction(keras.Layer):
         return cls(**config | {"encoder": keras.saving.deserialize_keras_object(config["encoder"])})
 
     def _build(self, units: int, *shapes: Any) -> None:
-        features = self._features([keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes])
-        if len(features.shape) != 2:
-            raise ValueError(f"encoder must give features [B,D]; got shape {features.shape}")
+        shape = self._feature_shape
+        if shape is None:
+            shape = self._features([keras.tree.map_shape_structure(keras.KerasTensor, x) for x in shapes]).shape
+        if len(shape) != 2:
+            raise ValueError(f"encoder must give features [B,D]; got shape {shape}")
         self.dense = keras.layers.Dense(units, dtype=self.variable_dtype)  # Three digits are too few for a value.
-        self.dense.build(features.shape)
+        self.dense.build((None, shape[1]))
 
     def _values(self, *inputs: Any, training: bool) -> tf.Tensor:
         return self.dense(self._features(list(inputs), training=training))
 
     def _features(self, inputs: list[Any], **options: Any) -> tf.Tensor:
+        if len(inputs) > 1 and isinstance(self.encoder, keras.Sequential):
+            return self.encoder(tf.concat([as_rows(x, tf.float32) for x in tf.nest.flatten(inputs)], 1), **options)
         if len(inputs) > 1 and isinstance(self.encoder, keras.Function):  # A functional model takes them as one list.
             return self.encoder(inputs, **options)
         return self.encoder(*inputs, **options)
@@ -159,3 +172,11 @@ class ModelQFunction(QFunction):
         if shape is None or shape[1:] != [self.action_size]:
             raise ValueError(f"model must give Q-values [B,{self.action_size}]; got {shape or type(values).__name__}")
         return QFunctionOutput(tf.cast(values, tf.float32))
+
+
+def checked_cvar_alpha(alpha: float, has_quantiles: bool) -> float:
+    check_sizes(cvar_alpha=alpha)
+    check_fractions(cvar_alpha=alpha)
+    if alpha < 1 and not has_quantiles:
+        raise ValueError("cvar_alpha needs a quantile head: a mean says nothing about risk")
+    return alpha

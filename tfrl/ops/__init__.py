@@ -1,6 +1,12 @@
 """Pure batched maths."""
 
-from tfrl.ops.quantiles import quantile_huber_loss, quantile_midpoints
+from tfrl.ops.quantiles import conditional_value_at_risk, quantile_huber_loss, quantile_midpoints
 from tfrl.ops.returns import discount_reward, generalized_advantage_estimation
 
-__all__ = ["discount_reward", "generalized_advantage_estimation", "quantile_huber_loss", "quantile_midpoints"]
+__all__ = [
+    "conditional_value_at_risk",
+    "discount_reward",
+    "generalized_advantage_estimation",
+    "quantile_huber_loss",
+    "quantile_midpoints",
+]

@@ -66,3 +66,10 @@ def _loss_and_gradient(quantiles: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Ten
         )
     cost, pull = sums
     return tf.reduce_sum(cost, axis=1) / n_targets, -pull / n_targets
+
+
+def conditional_value_at_risk(quantiles: tf.Tensor, alpha: float) -> tf.Tensor:
+    """From [...,N] to [...]: the mean of the worst share `alpha` of the outcomes. Each quantile stands for 1/N."""
+    count = quantiles.shape[-1]
+    weights = np.clip(alpha * count - np.arange(count), 0, 1) / (alpha * count)
+    return tf.reduce_sum(quantiles * tf.constant(weights, quantiles.dtype), axis=-1)

@@ -2,5 +2,6 @@
 
 from tfrl.policies.base import Policy
 from tfrl.policies.greedy import EpsilonGreedyPolicy, GreedyPolicy
+from tfrl.policies.uniform import RandomPolicy
 
-__all__ = ["EpsilonGreedyPolicy", "GreedyPolicy", "Policy"]
+__all__ = ["EpsilonGreedyPolicy", "GreedyPolicy", "Policy", "RandomPolicy"]

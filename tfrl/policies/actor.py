@@ -9,6 +9,7 @@ from tfrl.faults import check_finite
 from tfrl.networks.normalizer import ObservationNormalizer
 from tfrl.policies.base import Policy, in_few_sizes
 from tfrl.policies.distributions import ActionDistribution
+from tfrl.policies.masks import Masks
 from tfrl.seeding import RandomStream
 from tfrl.trajectories import PolicyStep, TimeStep
 
@@ -29,24 +30,29 @@ class ActorPolicy(Policy):
         network: keras.Layer,
         distribution: ActionDistribution,
         normalizer: ObservationNormalizer | None = None,
+        masks: Masks | None = None,
     ) -> None:
-        super().__init__(time_step_spec, distribution.spec)
+        super().__init__(time_step_spec, distribution.spec, masks=masks)
         self.network, self.distribution, self.normalizer = network, distribution, normalizer
 
     def inputs(self, observation: Any) -> Any:
         """What the network is given."""
-        return self.normalizer(observation) if self.normalizer else observation
+        inputs = self.masks.inputs(observation)
+        return self.normalizer(inputs) if self.normalizer else inputs
 
     def parameters(self, observation: Any) -> tf.Tensor:
         check_finite(observation, "observation")
         outputs = in_few_sizes(lambda rows: self.network(rows, training=False), self.inputs(observation))
         parameters = tf.cast(tf.nest.flatten(outputs)[0], tf.float32)
         check_finite(parameters, "the actor's output")
-        return parameters
+        return self.masks.lowered(parameters, observation)
+
+    def serve(self, observation: Any) -> dict[str, tf.Tensor]:
+        action = self.distribution.to_action(self.distribution.mode(self.parameters(observation)))
+        return {"action": self.masks.answer(action, observation)}
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
-        mode = self.distribution.mode(self.parameters(time_step.observation))
-        return PolicyStep(self.distribution.to_action(mode), policy_state)
+        return PolicyStep(self.masks.playable(self.serve(time_step.observation)["action"], time_step), policy_state)
 
 
 class SamplingPolicy(Policy):
@@ -54,14 +60,15 @@ class SamplingPolicy(Policy):
 
     def __init__(self, policy: ActorPolicy, seed: int = 0, with_info: bool = True) -> None:
         info_spec = SampleInfo(tf.TensorSpec.from_spec(policy.action_spec), tf.TensorSpec([])) if with_info else ()
-        super().__init__(policy.time_step_spec, policy.action_spec, info_spec=info_spec)
+        super().__init__(policy.time_step_spec, policy.action_spec, info_spec=info_spec, masks=policy.masks)
         self._policy, self._random = policy, RandomStream(seed, "exploration")
 
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
         distribution = self._policy.distribution
         info = SampleInfo(*distribution.sample(self._policy.parameters(observation), self._random))
-        return {"action": distribution.to_action(info.sample), **info._asdict()}
+        return {"action": self.masks.answer(distribution.to_action(info.sample), observation), **info._asdict()}
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         served = self.serve(time_step.observation)
-        return PolicyStep(served.pop("action"), policy_state, SampleInfo(**served) if self.info_spec else ())
+        action = self.masks.playable(served.pop("action"), time_step)
+        return PolicyStep(action, policy_state, SampleInfo(**served) if self.info_spec else ())

@@ -7,8 +7,9 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl import specs
-from tfrl.faults import FaultLog
+from tfrl.faults import FaultLog, is_checking
 from tfrl.ops.sizes import rounded_up
+from tfrl.policies.masks import Masks
 from tfrl.state import Stateful
 from tfrl.trajectories import PolicyStep, TimeStep, restart
 
@@ -20,8 +21,14 @@ class Policy(Stateful, abc.ABC):
     """
 
     def __init__(
-        self, time_step_spec: TimeStep, action_spec: Any, policy_state_spec: Any = (), info_spec: Any = ()
+        self,
+        time_step_spec: TimeStep,
+        action_spec: Any,
+        policy_state_spec: Any = (),
+        info_spec: Any = (),
+        masks: Masks | None = None,
     ) -> None:
+        self.masks = masks or Masks(time_step_spec.observation, None)
         self.time_step_spec = time_step_spec
         self.action_spec = action_spec
         self.policy_state_spec = policy_state_spec
@@ -32,8 +39,9 @@ class Policy(Stateful, abc.ABC):
         self._graph = tf.function(self._action, input_signature=signature, autograph=False)
 
     def get_initial_state(self, batch_size: int) -> Any:
-        return specs.zeros(self.policy_state_spec, batch_size)
+        return () if self.policy_state_spec == () else specs.zeros(self.policy_state_spec, batch_size)
 
+    @tf.autograph.experimental.do_not_convert
     def action(self, time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
         """Acts on a batch of time steps, given as arrays or tensors."""
         time_step = specs.conform(time_step, self.time_step_spec, "time_step")
@@ -58,7 +66,7 @@ def in_few_sizes(function: Callable[[Any], Any], rows: Any) -> Any:
     On a CPU, oneDNN keeps about a megabyte for each shape of matrix product that it has seen, up to a thousand.
     """
     first = tf.nest.flatten(rows)[0]
-    if first.shape[0] is not None:
+    if first.shape[0] is not None or not is_checking():  # LiteRT has no oneDNN.
         return function(rows)
     size = tf.shape(first)[0]
     index = tf.minimum(tf.range(rounded_up(size)), size - 1)

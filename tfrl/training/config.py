@@ -4,6 +4,7 @@ import difflib
 import inspect
 import logging
 import re
+import sys
 import tokenize
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -34,6 +35,9 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     paths = [shipped.find(file) for file in files]
     # Where includes are sought. gin can only append to this list, after the working directory.
     gin.config._LOCATION_PREFIXES[:] = [*(str(path.parent) for path in paths), str(shipped.FOLDER), ""]
+    sys.path += [
+        folder for path in paths if (folder := str(path.parent.resolve())) not in (*sys.path, str(shipped.FOLDER))
+    ]
     try:
         for path in paths:
             with path.open(encoding="utf-8-sig") as file:
@@ -43,9 +47,10 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
         for binding in bindings:
             _parse(binding, f"the binding {binding!r}")
     except ValueError as error:
-        if "Normal" in _REGISTERED or "nothing is called" not in str(error):
+        unknown = re.search(r"nothing is called '(?:.*\.)?(\w+)'", str(error))
+        text = "\n".join([*(path.read_text("latin-1") for path in paths), *bindings])
+        if not (unknown and (_register_users(unknown[1], text) or _register_distributions())):
             raise
-        _register_distributions()
         parse(files, bindings)
         return
     try:
@@ -56,14 +61,27 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
         ) from None
 
 
-def _register_distributions() -> None:
+def _register_users(name: str, text: str) -> bool:
+    """A class or function in a module that the config imports needs no decorator."""
+    for module in re.findall(r"^\W*import +([\w.]+)", text, re.MULTILINE):
+        target = getattr(sys.modules.get(module), name, None)
+        if name not in _REGISTERED and (inspect.isclass(target) or inspect.isfunction(target)):
+            register(target, module)
+            return True
+    return False
+
+
+def _register_distributions() -> bool:
     """Importing TensorFlow Probability takes seconds, so it waits until a config uses a name that tfrl lacks."""
+    if "Normal" in _REGISTERED:
+        return False
     import tensorflow_probability as tfp
 
     for name, base in (("distributions", tfp.distributions.Distribution), ("bijectors", tfp.bijectors.Bijector)):
         for kind in set(_classes(getattr(tfp, name), base)):
             if kind.__name__ not in _REGISTERED:  # Such as the bijector Log.
                 register(kind, f"tfp.{name}")
+    return True
 
 
 def _parse(source: Any, name: str) -> None:

@@ -47,6 +47,8 @@ def score(
     if clash := {"decision_id", "action", "propensity"} & set(kept[0]):
         raise ValueError(f"the decisions have a column {clash.pop()!r} of their own, so it cannot be kept: rename it")
     stored = observations.finish(None)
+    if schema.mask_columns and not (possible := schema.allowed(stored).any(axis=1)).all():
+        raise ValueError(f"row {np.argmin(possible) + 1}: its mask allows no action")
     with folder.claimed():
         served = serve_rows(folder, schema, stored, ("action", "propensity"))
         if "propensity" not in served:

@@ -44,7 +44,10 @@ def estimate(
     if not fresh.all():
         rows = tf.nest.map_structure(lambda column: column[fresh], rows)
 
-    target, features = _target(folder, log, rows.observation), log.schema.encode(tf.constant(rows.observation)).numpy()
+    target, features = (
+        _target(folder, log, rows.observation),
+        log.schema.features(tf.constant(rows.observation)).numpy(),
+    )
     if log.propensity is not None and not log.sequential:
         result = estimate_bandit(
             rows.action, rows.reward, log.propensity[fresh], target, features.reshape(len(features), -1)
@@ -74,6 +77,9 @@ def _target(folder: RunFolder | None, log: Log, stored: np.ndarray) -> np.ndarra
     """The policy's chances [rows, A], or its continuous actions on the scale of ±1."""
     actions, size = log.schema.actions, len(stored)
     if folder is None:
+        if log.schema.mask_columns:
+            allowed = log.schema.allowed(stored)
+            return allowed / allowed.sum(axis=1, keepdims=True)
         if actions:
             return np.broadcast_to(1 / len(actions), (size, len(actions)))
         return np.random.default_rng(0).uniform(-1, 1, (size, log.action[0].size))

@@ -12,12 +12,14 @@ import keras
 from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment, GymnasiumEnvironment
+from tfrl.evaluation.film import record_gif
 from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
 from tfrl.training import checkpoints, config, shipped
 from tfrl.training.bindings import refuse_changes, refuse_idle
 from tfrl.training.export import export_run, score_export
+from tfrl.training.loading import load_policy
 from tfrl.training.log_feed import LogFeed, default_feed
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.threads import use_threads
@@ -126,8 +128,10 @@ def train(
     return trainer.run(run.steps, None if already_further else text)
 
 
-def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None = None) -> dict[str, Any]:
-    """Scores a run's export on the run's environment, or on the Gymnasium environment `env`."""
+def evaluate(
+    root_dir: str | Path, episodes: int, seed: int = 0, env: str | None = None, gif: str | Path | None = None
+) -> dict[str, Any]:
+    """Scores a run's export on the run's environment, or on the Gymnasium environment `env`, and perhaps films it."""
     check_counts(1, episodes=episodes)
     folder = RunFolder(root_dir)
     if env is None:
@@ -138,21 +142,27 @@ def evaluate(root_dir: str | Path, episodes: int, seed: int = 0, env: str | None
             )
         environment = run.make_environment()
         if not environment.episodic:  # A bandit's world has moved on, so decisions are made where the run left it.
+            if gif is not None:
+                raise ValueError("a bandit has no episodes to film")
             trainer = run.build(root_dir)
             trainer.restore()
             score = score_export(folder.policy, trainer.loop.environment, episodes, seed)
             return {"reward_per_decision": score["return_mean"], "decisions": episodes}
-        if chosen := gin.get_bindings(Trainer).get("eval_environment"):
-            return score_export(folder.policy, chosen, episodes, seed)
+        environment = gin.get_bindings(Trainer).get("eval_environment") or environment.clone(min(episodes, 20))
     else:
-        environment = GymnasiumEnvironment(env)
-    return score_export(folder.policy, environment.clone(min(episodes, 20)), episodes, seed)
+        environment = GymnasiumEnvironment(env, min(episodes, 20))
+    score = score_export(folder.policy, environment, episodes, seed)
+    if gif is not None:
+        record_gif(load_policy(folder.policy), environment, gif, seed)
+    return score
 
 
-def export(root_dir: str | Path, output: str | Path | None = None) -> Path:
+def export(root_dir: str | Path, output: str | Path | None = None, litert: bool = False) -> Path:
     """Exports the policy of a run's latest checkpoint, and returns where it went."""
     folder = RunFolder(root_dir)
     run = configure([_stored_config(folder, "call Trainer.export")])
+    if litert and Path(output := output or folder.root / "policy.tflite").suffix != ".tflite":
+        raise ValueError(f"a LiteRT model's name must end in .tflite; got {output}")
     with folder.claimed():
         if folder.schema.exists() and not gin.get_bindings(Trainer).get("keep_best"):  # The log may be gone by now.
             export_agent(folder, restored_agent(folder)[0], run.seed, output)

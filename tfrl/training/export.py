@@ -1,22 +1,21 @@
 """A policy as a SavedModel that needs nothing but TensorFlow."""
 
-import keyword
-import re
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
+from tfrl.execution import Compiler
 from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
 from tfrl.seeding import derive_seed, unseeded
-from tfrl.training.execution import Compiler
+from tfrl.training.input_names import named_inputs, serving_inputs
+from tfrl.training.litert import export_litert
 from tfrl.trajectories import PolicyStep, TimeStep
 
 _ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
@@ -46,17 +45,38 @@ def export_policy(
             new.rename(place)
 
 
+class PolicySaver:
+    """`export_policy`, as TF-Agents spells it. `train_step` and `metadata` may be variables, read at each `save`."""
+
+    def __init__(
+        self, policy: Policy, batch_size: None = None, *, train_step: Any = 0, metadata: Mapping[str, Any] | None = None
+    ) -> None:
+        self._policy, self._train_step, self._metadata = policy, train_step, metadata or {}
+
+    def save(self, export_dir: str | Path) -> None:
+        metadata = {name: tf.convert_to_tensor(value).numpy() for name, value in self._metadata.items()}
+        export_policy(self._policy, export_dir, int(self._train_step), metadata)
+
+
 def export_run(policy: Policy, schema: Schema | None, path: str | Path, train_step: int, seed: int) -> None:
     """A run's export. With a log's schema it takes and gives the log's own values, and lists the actions in order."""
     names = {"action_names": schema.actions} if schema and schema.actions else {}
-    export_policy(RawPolicy(policy, schema) if schema else policy, path, train_step, {"seed": seed, **names})
+    policy = RawPolicy(policy, schema) if schema else policy
+    if Path(path).suffix == ".tflite":
+        export_litert(policy, path)
+    else:
+        export_policy(policy, path, train_step, {"seed": seed, **names})
 
 
-def load_export(path: Path, observation_spec: Any) -> tuple[Any, Callable[[Any], dict[str, tf.Tensor]]]:
-    """The loaded model, and its `serving_default` as a function of such observations."""
+def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Callable[[Any], dict[str, tf.Tensor]]]:
+    """The model, the spec of its observations, and its `serving_default` on those. A spec that is given must fit."""
     if not (path / "saved_model.pb").exists():
         raise FileNotFoundError(f"there is no exported policy in {path}")
-    model, inputs = tf.saved_model.load(path), serving_inputs(observation_spec)
+    model = tf.saved_model.load(path)
+    if observation_spec is None:
+        batch = model.action.input_signature[0].observation
+        observation_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), batch)
+    inputs = serving_inputs(observation_spec)
     expected = _describe(model.signatures["serving_default"].structured_input_signature[1])
     if expected != _describe(inputs):
         raise ValueError(f"the policy takes {expected}, but is given {_describe(inputs)}")
@@ -64,12 +84,12 @@ def load_export(path: Path, observation_spec: Any) -> tuple[Any, Callable[[Any],
     def serve(observation: Any) -> dict[str, tf.Tensor]:
         return model.signatures["serving_default"](**dict(zip(inputs, tf.nest.flatten(observation), strict=True)))
 
-    return model, serve
+    return model, observation_spec, serve
 
 
 def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
     """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
-    model, serve = load_export(path, environment.observation_spec())
+    model, _, serve = load_export(path, environment.observation_spec())
     gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
     if gives != takes:
         raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
@@ -94,7 +114,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return policy.serve(tf.nest.pack_sequence_as(step_spec.observation, tensors))
 
     step_spec = policy.time_step_spec
-    flat_step = [leaf for field, spec in step_spec._asdict().items() for leaf in _named(spec, field).values()]
+    flat_step = [leaf for field, spec in step_spec._asdict().items() for leaf in named_inputs(spec, field).values()]
     module = tf.Module()
     module.action = traced(action, specs.batched(step_spec), ())
     module.get_initial_state = tf.function(lambda batch_size=None: (), autograph=False)
@@ -110,23 +130,6 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
     }
     module.model_variables = list(policy.variables.values())
     return module, signatures
-
-
-def _named(spec: Any, *prefix: str) -> dict[str, tf.TensorSpec]:
-    """Batched specs in `tf.nest` order, each named by its path. TensorFlow needs names that Python would accept."""
-    named = {}
-    for path, leaf in keras.tree.flatten_with_path(specs.batched(spec)):
-        name = re.sub(r"\W", "_", "_".join(map(str, (*prefix, *path))), flags=re.ASCII)
-        while not name.isidentifier() or keyword.iskeyword(name) or name in named:
-            name = f"x_{name}"
-        named[name] = tf.TensorSpec(leaf.shape, leaf.dtype, name)
-    return named
-
-
-def serving_inputs(observation_spec: Any) -> dict[str, tf.TensorSpec]:
-    return (
-        _named(observation_spec) if isinstance(observation_spec, Mapping) else _named(observation_spec, "observation")
-    )
 
 
 def _describe(inputs: dict[str, tf.TensorSpec]) -> str:

@@ -25,7 +25,7 @@ class LogFeed(Feed):
 
     def __init__(self, environment: Log, agent: Agent, *, batch_size: int = 256, seed: int = 0) -> None:
         check_counts(1, batch_size=batch_size)
-        if not environment.schema.columns:
+        if len(environment.schema.columns) == environment.schema.mask_columns:
             raise ValueError("an agent needs at least one observation column; if there is no context, add a constant")
         if agent.on_policy and agent.train_sequence_length > 1:
             raise ValueError(f"{type(agent).__name__} learns only from its own actions, so it cannot learn from a log")
@@ -37,7 +37,10 @@ class LogFeed(Feed):
             agent.train_sequence_length,
         )
         self.batch_size, self._in_order = batch_size, agent.on_policy
-        self.replay = FixedReplayBuffer(environment.trajectory(), agent.collect_data_spec, seed)
+        stored = tf.TensorSpec(environment.observation.shape[1:], environment.observation.dtype)
+        self.replay = FixedReplayBuffer(
+            environment.trajectory(), agent.collect_data_spec._replace(observation=stored), seed
+        )
         self._given = tf.Variable(0, dtype=tf.int64, trainable=False)
         if self._in_order:
             self.last_step = -(-self._rows // batch_size)

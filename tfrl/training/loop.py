@@ -9,10 +9,10 @@ from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.drivers import Driver
 from tfrl.environments import Environment
+from tfrl.execution import Compiler
 from tfrl.faults import FaultLog
 from tfrl.metrics import EnvironmentSteps, Metric, standard_metrics
 from tfrl.state import Stateful
-from tfrl.training.execution import Compiler
 from tfrl.training.feeds import Feed
 from tfrl.trajectories import PolicyStep, TimeStep
 

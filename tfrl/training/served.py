@@ -13,7 +13,7 @@ def serve_rows(
     folder: RunFolder, schema: Schema, stored: np.ndarray, outputs: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
     """Those of the `outputs` that the export has, for every row."""
-    _, serve = load_export(folder.policy, schema.raw_observation_spec())
+    *_, serve = load_export(folder.policy, schema.raw_observation_spec())
     blocks = []
     for start in range(0, len(stored), _BLOCK):
         served = serve(schema.raw(stored[start : start + _BLOCK]))

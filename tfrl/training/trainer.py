@@ -17,6 +17,7 @@ from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
+from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
 from tfrl.logs import Log, learned
 from tfrl.logs.schema import RawPolicy
@@ -26,7 +27,6 @@ from tfrl.state import named_variables
 from tfrl.training import checkpoints
 from tfrl.training.best import BestPolicy
 from tfrl.training.curve import draw_curve
-from tfrl.training.execution import Compiler
 from tfrl.training.export import export_run, score_export
 from tfrl.training.feeds import Feed
 from tfrl.training.log_feed import default_feed
@@ -173,7 +173,7 @@ class Trainer:
         return path is not None
 
     def export(self, path: str | Path | None = None) -> None:
-        """Writes the latest checkpoint's policy as a SavedModel, by default to the run folder's `policy/`."""
+        """Writes the latest checkpoint's policy, by default to `policy/`. A path that ends in `.tflite` gets LiteRT."""
         self.restore()
         agent = self.loop.agent
         with self._best.swapped_in() if self._best else contextlib.nullcontext():

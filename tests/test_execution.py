@@ -6,8 +6,8 @@ from tests.worlds import TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
 from tfrl import RolloutFeed
 from tfrl.agents import PPOAgent
 from tfrl.environments import CartPole, CompiledEnvironment, GymnasiumEnvironment
+from tfrl.execution import Compiler
 from tfrl.networks import PixelEncoder
-from tfrl.training.execution import Compiler
 
 
 class Static(CompiledEnvironment):

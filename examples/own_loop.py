@@ -11,19 +11,16 @@ replay = tfrl.data.ReplayBuffer(agent.collect_data_spec, env.batch_size)
 driver = tfrl.drivers.DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=100)
 
 
-@tf.function(jit_compile=True)
+@tfrl.function
 def collect_and_train():
     driver.run()
     for _ in tf.range(100):
         agent.train(replay.sample(64, agent.train_sequence_length))
 
 
-faults = tfrl.faults.FaultLog()
 rollouts = tfrl.evaluation.Rollouts(env.clone(batch_size=20), agent.policy.serve, tf.function)
 for iteration in range(1, 1001):
-    with faults.recording():  # XLA drops assertions, so a NaN is recorded and raised afterwards.
-        collect_and_train()
-    faults.raise_first()
+    collect_and_train()
     if iteration % 50 == 0:
         score = rollouts.score(episodes=20, seed=iteration)["return_mean"]
         print(f"after {iteration * 100:,} updates the return is {score}")

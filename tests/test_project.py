@@ -1,6 +1,7 @@
 """The project as a whole: its examples, its layers of imports, and its wheel."""
 
 import re
+import runpy
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,54 +13,64 @@ from tests.worlds import python
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture
+def run(tmp_path, monkeypatch, capfd):
+    """Runs an example in an empty folder, and returns what it printed."""
+
+    def run(name):
+        monkeypatch.chdir(tmp_path)
+        runpy.run_path(ROOT / f"examples/{name}.py", run_name="__main__")
+        return capfd.readouterr().out
+
+    return run
+
+
 @pytest.mark.parametrize("example", ["five_lines", "own_loop"])
-def test_the_q_learning_examples_balance_cartpole(example, tmp_path):
-    assert float(python(ROOT / f"examples/{example}.py", cwd=tmp_path).split()[-1]) >= 475
+def test_the_q_learning_examples_balance_cartpole(example, run):
+    assert float(run(example).split()[-1]) >= 475
 
 
-def test_the_reinforce_example_learns_its_sequences():
-    assert float(python(ROOT / "examples/reinforce_sequences.py").split()[-1]) > 0.95
+def test_the_reinforce_example_learns_its_sequences(run):
+    assert float(run("reinforce_sequences").split()[-1]) > 0.95
 
 
-def test_the_augmentation_example_draws_its_picture(tmp_path):
-    assert (tmp_path / python(ROOT / "examples/draw_augmentations.py", cwd=tmp_path).strip()).stat().st_size > 20_000
+def test_the_augmentation_example_draws_its_picture(run, tmp_path):
+    assert (tmp_path / run("draw_augmentations").strip()).stat().st_size > 20_000
 
 
-def test_on_mostly_random_play_cql_beats_cloning(tmp_path):
-    lines = python(ROOT / "examples/offline_cartpole.py", cwd=tmp_path).splitlines()
+def test_on_mostly_random_play_cql_beats_cloning(run):
+    lines = run("offline_cartpole").splitlines()
     logged, cloning, cql = (float(line.split()[-1]) for line in lines)
     assert cql > 2 * max(logged, cloning)
 
 
-def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(tmp_path):
-    printed = python(ROOT / "examples/bandit_from_csv.py", cwd=tmp_path)
+def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(run):
+    printed = run("bandit_from_csv")
     robust, logged = (float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("doubly robust", "logging policy"))
     assert robust > 1.4 * logged
     assert "Learned from 1,000 rewards" in printed
 
 
-def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(tmp_path):
-    regrets = dict(
-        line.rsplit(maxsplit=1) for line in python(ROOT / "examples/compare_bandits.py", cwd=tmp_path).splitlines()
-    )
+def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(run, tmp_path):
+    regrets = dict(line.rsplit(maxsplit=1) for line in run("compare_bandits").splitlines())
     assert min(regrets, key=lambda name: float(regrets[name])) == "change-point"
     assert (tmp_path / "runs/bandits/regret.png").exists()
 
 
-def test_the_inventory_example_comes_near_the_best_profit(tmp_path):
-    *orders, profit = python(ROOT / "examples/inventory.py", cwd=tmp_path).splitlines()
+def test_the_inventory_example_comes_near_the_best_profit(run):
+    *orders, profit = run("inventory").splitlines()
     assert all(stock + int(line.split()[-1]) <= 10 for stock, line in enumerate(orders))
     assert float(profit.split()[-1]) > 120
 
 
-def test_the_cvar_takes_the_safe_route_and_the_mean_the_risky_one(tmp_path):
-    assert python(ROOT / "examples/safe_route.py", cwd=tmp_path) == "by the mean: cliff road\nby the CVaR: long way\n"
+def test_the_cvar_takes_the_safe_route_and_the_mean_the_risky_one(run, tmp_path):
+    assert run("safe_route") == "by the mean: cliff road\nby the CVaR: long way\n"
     assert (tmp_path / "runs/safe_route/returns.png").exists()
 
 
 @pytest.mark.parametrize(("example", "best"), [("tf_agents_dqn", -6), ("tf_agents_bandit", 0)])
-def test_the_tf_agents_examples_learn(example, best, tmp_path):
-    assert float(python(ROOT / f"examples/{example}.py", cwd=tmp_path).split()[-1]) == pytest.approx(best, abs=0.02)
+def test_the_tf_agents_examples_learn(example, best, run):
+    assert float(run(example).split()[-1]) == pytest.approx(best, abs=0.02)
 
 
 def test_the_readme_s_python_is_the_tested_example():

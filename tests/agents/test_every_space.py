@@ -64,14 +64,14 @@ def made(kind, observations, actions, **options):
     return env, kind(env.time_step_spec(), env.action_spec(), **options)
 
 
-def trainer(root, env, agent):
+def trainer(root, env, agent, mode=None):
     feed = (
         tfrl.RolloutFeed(env, agent, length=4)
         if agent.on_policy
         else tfrl.ReplayFeed(env, agent, capacity=50, batch_size=4, warmup_steps=10)
     )
     return tfrl.Trainer(
-        env, agent, root, feed=feed, eval_interval=None, eval_episodes=1, final_episodes=1, progress=False
+        env, agent, root, feed=feed, mode=mode, eval_interval=None, eval_episodes=1, final_episodes=1, progress=False
     )
 
 
@@ -90,9 +90,12 @@ def litert_actions(path, spec, observation):
     ],
 )
 def test_it_trains_resumes_exports_and_loads(kind, actions, tmp_path):
+    """The first few steps are eager, which saves compiling twice."""
     observations = EVERYTHING if actions == SUPPORTED[kind][0] else BARE["tuple"]
-    first, second = (trainer(tmp_path, *made(kind, observations, ACTIONS[actions])) for _ in range(2))
-    updates = first.run(20)["updates"]
+    first, second = (
+        trainer(tmp_path, *made(kind, observations, ACTIONS[actions]), mode) for mode in ("eager", "graph")
+    )
+    updates = first.run(13)["updates"]
     second.restore()
     np.testing.assert_equal(snapshot(second.loop.agent), snapshot(first.loop.agent))
     assert 0 < updates < second.run(40)["updates"]

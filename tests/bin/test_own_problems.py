@@ -65,6 +65,7 @@ def test_saved_model_cli_shows_the_signature(lake):
     flags = ["show", "--dir", lake / "policy", "--tag_set", "serve", "--signature_def", "serving_default"]
     shown = python("-m", "tensorflow.python.tools.saved_model_cli", *flags)
     assert all(part in shown for part in ("inputs['observation']", "outputs['action']", "(-1)", "serving/predict"))
+    assert {line.split()[1][:3] for line in shown.splitlines() if "shape:" in line} == {"(-1"}
 
 
 def test_a_compiled_environment_is_filmed_and_a_sampling_policy_is_refused_for_litert(tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ def test_windows_of_another_length_are_refused():
     [
         ({"action_spec": Pendulum().action_spec()}, "needs one discrete action"),
         ({"q_network": DiscreteQRQFunction(VectorEncoder(), 3)}, "head for 2 actions"),
-        ({"q_network": keras.layers.Dense(2)}, "head for 2 actions"),
+        ({"q_network": keras.layers.Dense(3)}, r"must give Q-values \[B,2\]"),
         ({"q_network": DiscreteQRQFunction(VectorEncoder(), 2), "encoder": VectorEncoder()}, "has its own"),
         ({"encoder": VectorEncoder}, "encoder must be a Keras layer"),
         ({"gamma": 1.5}, "gamma"),

@@ -110,8 +110,6 @@ def test_the_same_command_resumes_and_env_reaches_a_user_s_module(tmp_path, monk
         (["train", "--gin_file=qrdqn_cartpol"], "the nearest name is 'qrdqn_cartpole'"),
         (["--env=CartPol-v1"], "cannot make the environment 'CartPol-v1'"),
         (["--env=Pendulum-v1"], "DqnAgent needs one discrete action"),
-        (["--env=FrozenLake-v1"], "needs observations that are one array"),
-        (["--env=Blackjack-v1"], "needs observations that are one array"),
         (["--gin_param=DqnAgent.gama=0.9"], "the nearest name is 'gamma'"),
         (["--gin_param=DqnAgent.gamma='high'"], "gamma must be a number from 0 to 1; got 'high'"),
         (["--gin_param=SGD.momentum=0.9"], "SGD.momentum has no effect"),

@@ -66,7 +66,7 @@ def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
     options = {"feed": made[0], "eval_interval": None, "progress": False}
     trainer = Trainer(env, agent, root, **options)
     trainer.run(CAPACITY)
-    figures["training"] = peak_growth(lambda: trainer._train(CAPACITY + more_steps))
+    figures["training"] = peak_growth(lambda: list(trainer._train(CAPACITY + more_steps)))
     figures["saving"] = peak_growth(trainer._save)
     figures["restoring"] = peak_growth(Trainer(env, agent, root, **options).restore)
     return figures

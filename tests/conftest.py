@@ -2,6 +2,8 @@ import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Compiling takes most of the tests' time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Or code that a user's tf.function cannot convert only warns.
 
 import hypothesis
@@ -12,6 +14,9 @@ import tensorflow as tf
 # The tests' networks are tiny, and the workers already fill the cores.
 tf.config.threading.set_intra_op_parallelism_threads(1)
 tf.config.threading.set_inter_op_parallelism_threads(1)
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
 tf.get_logger().setLevel("ERROR")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)

@@ -1,5 +1,6 @@
 """Tiny environments, policies and runs that several test files use."""
 
+import shutil
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
+from tfrl.training.run_folder import RunFolder
 
 TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
 _RANDOM = np.random.default_rng(0)
@@ -131,6 +133,14 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
         "progress": False,
     }
     return tfrl.Trainer(env, agent, root_dir, **defaults | options)
+
+
+def run_again(trainer, root, steps):
+    """Takes a finished trainer from its first checkpoint to `steps`, in another folder. That saves compiling."""
+    (root / "checkpoints").mkdir(parents=True)
+    shutil.copy(trainer.folder.checkpoints / "step-000000000000.h5", root / "checkpoints")
+    trainer.folder = RunFolder(root)
+    return trainer.run(steps)
 
 
 def trained(env, agent, steps, feed=None):

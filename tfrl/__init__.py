@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tfrl.functions import function
     from tfrl.logs import Log
     from tfrl.training.checkpoints import restore_state, save_state
+    from tfrl.training.distribution import train_replicas
     from tfrl.training.estimate import estimate
     from tfrl.training.export import PolicySaver, export_policy
     from tfrl.training.feeds import ReplayFeed, RolloutFeed
@@ -37,6 +38,7 @@ __all__ = [
     "record_gif",
     "restore_state",
     "save_state",
+    "train_replicas",
     "use_threads",
 ]
 
@@ -51,6 +53,7 @@ _HOMES = {
     "function": "functions",
     "load_policy": "training.loading",
     "record_gif": "evaluation.film",
+    "train_replicas": "training.distribution",
     "Trainer": "training.trainer",
     "export_policy": "training.export",
     "restore_state": "training.checkpoints",

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfrl.environments import Environment
-from tfrl.faults import check_counts
+from tfrl.environments import Environment, PyEnvironment
+from tfrl.faults import check_counts, remember
 from tfrl.functions import function
 from tfrl.policies import Policy
 from tfrl.trajectories import PolicyStep, TimeStep, count, from_transition
@@ -27,6 +27,8 @@ class Driver:
         observers: Sequence[Observer] | None = None,
         transition_observers: Sequence[Observer] | None = None,
     ) -> None:
+        if isinstance(env, PyEnvironment):
+            raise ValueError("every driver needs a batch: wrap the environment in TFPyEnvironment")
         self.env, self.policy = env, policy
         self.observers, self.transition_observers = list(observers or ()), list(transition_observers or ())
 
@@ -154,7 +156,11 @@ class PyDriver(Driver):
         transition = time_step, policy_step, next_time_step
 
         def in_python(*arrays: np.ndarray) -> None:
-            Driver.observe(self, *tf.nest.pack_sequence_as(transition, [np.copy(array) for array in arrays]))
+            try:
+                Driver.observe(self, *tf.nest.pack_sequence_as(transition, [np.copy(array) for array in arrays]))
+            except Exception as error:
+                remember(error)
+                raise
 
         tf.numpy_function(in_python, tf.nest.flatten(transition), [])
 

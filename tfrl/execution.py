@@ -1,6 +1,7 @@
 """The one place that decides how a function runs: under XLA, as a graph, or eagerly."""
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -56,6 +57,8 @@ class Compiler:
         ops = op_types(traced)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
+        if "CollectiveReduceV2" in ops:
+            return "graph", "the replicas add up their gradients or rows between XLA steps"
         if missing := sorted(op for op in ops if not has_kernel(op, "XLA_CPU_JIT")):
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
         if is_loop and self._requested == "graph":
@@ -83,6 +86,7 @@ def _loops_over_slow_ops(traced: tf.types.experimental.ConcreteFunction) -> bool
     return any(node.op in _SLOW_IN_LOOPS for body in bodies for node in nodes[body])
 
 
+@functools.cache
 def has_kernel(op: str, device_type: str) -> bool:
     return any(kernel.device_type == device_type for kernel in kernels.get_registered_kernels_for_op(op).kernel)
 

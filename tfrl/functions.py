@@ -12,11 +12,11 @@ from tfrl.faults import FaultLog, python_errors
 _ARRAYS = tf.Tensor, np.ndarray, np.generic
 
 
-def function(python_function: Callable[..., Any], autograph: bool | None = None) -> Callable[..., Any]:
+def function(python_function: Callable[..., Any], autograph: bool = True) -> Callable[..., Any]:
     """Like `tf.function`, but under XLA where that is possible, and a NaN or a bad action still raises.
 
     It compiles once for each layout of its arguments: their structure, their arrays' shapes and types, and the values
-    of anything else. `autograph` is on, except for tfrl's own methods, which do not need it.
+    of anything else.
     """
     owner = getattr(python_function, "__self__", None)
     if (
@@ -26,8 +26,6 @@ def function(python_function: Callable[..., Any], autograph: bool | None = None)
         and owner.compile_parts()
     ):
         return python_function
-    if autograph is None:
-        autograph = not str(getattr(python_function, "__module__", "")).startswith("tfrl.")
     faults, programs = FaultLog(), {}
 
     def converted(*args: Any, **kwargs: Any) -> Any:
@@ -75,4 +73,4 @@ def _layout(x: Any, tensors: list[tf.Tensor]) -> Any:
         return type(x), *[_layout(part, tensors) for part in x]
     if isinstance(x, dict):
         return tuple((key, _layout(x[key], tensors)) for key in sorted(x))
-    return x
+    return x.ref() if isinstance(x, tf.Variable) else x

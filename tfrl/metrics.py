@@ -51,6 +51,17 @@ class EnvironmentSteps(_Counter):
         self._count.assign_add(count(~trajectory.is_boundary()))
 
 
+class LockstepCount(_Counter):
+    """Adds `stride` at every step, boundary steps too. So replicas agree on it without asking each other."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__("steps")
+        self._stride = stride
+
+    def __call__(self, trajectory: Trajectory) -> None:
+        self._count.assign_add(self._stride)
+
+
 class NumberOfEpisodes(_Counter):
     """Episodes that have ended, summed over the batch."""
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl import replicas
 from tfrl.state import Stateful
 
 
@@ -50,9 +51,13 @@ class RandomStream(Stateful):
     there is no sampling kernel to amortise, and the numbers are the same eagerly, in a graph and under XLA.
     """
 
-    def __init__(self, seed: int, name: str, position: tf.Variable | None = None) -> None:
-        """A Keras layer passes an int64 weight as `position`, so that the stream is saved with its other weights."""
-        self._name = name
+    def __init__(self, seed: int, name: str, position: tf.Variable | None = None, shared: bool = False) -> None:
+        """A Keras layer passes an int64 weight as `position`, so that the stream is saved with its other weights.
+
+        Each replica of a run gets a stream of its own, unless it is `shared`.
+        """
+        index = replicas.current().index
+        self._name = name if shared or not index else f"{name} of replica {index}"
         self._position = tf.Variable(0, dtype=tf.int64, trainable=False) if position is None else position
         self.reseed(seed)
 

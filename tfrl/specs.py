@@ -47,12 +47,21 @@ class BoundedTensorSpec(tf.TensorSpec):
 ArraySpec, BoundedArraySpec = TensorSpec, BoundedTensorSpec  # As TF-Agents calls them in a `PyEnvironment`.
 
 
+def plain(nest: Any) -> Any:
+    """With every mapping a dict. Keras takes an `OrderedDict`'s parts in their own order, and TensorFlow by key."""
+    if isinstance(nest, Mapping):
+        return {key: plain(part) for key, part in nest.items()}
+    if isinstance(nest, tuple):
+        return type(nest)(*map(plain, nest)) if hasattr(nest, "_fields") else tuple(map(plain, nest))
+    return nest
+
+
 def time_step_spec(observation_spec: Any) -> TimeStep:
     return TimeStep(
         step_type=TensorSpec([], tf.int32),
         reward=TensorSpec([], tf.float32),
         discount=BoundedTensorSpec([], tf.float32, 0.0, 1.0),
-        observation=observation_spec,
+        observation=plain(observation_spec),
     )
 
 
@@ -82,10 +91,12 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
             return tf.convert_to_tensor(value, tf.string)
         if not (tf.as_dtype(value.dtype).is_numeric or tf.as_dtype(value.dtype).is_bool):
             raise ValueError(f"{name} must hold numbers; got {value.dtype}")
-        if leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
+        whole = isinstance(value, np.ndarray) and leaf.dtype == tf.int8 and np.isin(value, (0, 1)).all()  # A mask.
+        if not whole and leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
             raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
         return tf.cast(tf.convert_to_tensor(value), leaf.dtype)
 
+    values, spec = plain(values), plain(spec)
     require_keys(values, spec, name)
     tensors = keras.tree.map_structure_up_to(spec, convert, batched(spec, batch_size), values)
     sizes = {leaf.shape[0] for leaf in tf.nest.flatten(tensors) if leaf.shape.rank} - {None}

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import snapshot
+from tests.worlds import run_again, snapshot
 from tfrl.agents import DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
 from tfrl.augmentation import DrQPipeline
 from tfrl.environments import ActionRepeat, CartPole, FrameStack, Pendulum, PixelPendulum
@@ -66,13 +66,14 @@ def trainer(case, root):
 @pytest.mark.parametrize("case", CASES)
 def test_it_resumes_exactly_and_its_export_acts_as_its_policy(case, tmp_path):
     whole, halves = tmp_path / "whole", tmp_path / "halves"
-    unbroken, first, second = trainer(case, whole), trainer(case, halves), trainer(case, halves)
+    unbroken, second = trainer(case, whole), trainer(case, halves)
     assert unbroken.run(300)["mode"] == "xla"
-    assert 0 < first.run(130)["updates"] < second.run(300)["updates"]
-    np.testing.assert_equal(snapshot(second), snapshot(unbroken))
+    expected = snapshot(unbroken)
+    assert 0 < run_again(unbroken, halves, 130)["updates"] < second.run(300)["updates"]
+    np.testing.assert_equal(snapshot(second), expected)
     assert (whole / "metrics.csv").read_text() == (halves / "metrics.csv").read_text()
 
-    policy = unbroken.loop.agent.policy
+    policy = second.loop.agent.policy
     spec = policy.time_step_spec.observation
     observation = tf.cast(np.random.default_rng(0).normal(0, 3, (37, *spec.shape)), spec.dtype)
     served = tf.saved_model.load(halves / "policy").signatures["serving_default"](observation=observation)["action"]

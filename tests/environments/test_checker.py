@@ -32,7 +32,7 @@ def test_a_sound_environment_passes_and_is_left_as_it_was():
         (lambda x, _: x + 0.3, {}, "observation reached 1.*outside its spec's bounds"),
         (lambda x, _: x * np.random.rand(), {}, "one seed gave two different runs"),
         (lambda x, random: x * random.uniform([]), {}, "in transition, all members get the same random number"),
-        (lambda x, _: x * tf.reduce_mean(x), {}, "depends on the others"),
+        (lambda x, _: tf.where(tf.reduce_any(x > 0.5) & tf.reduce_any(x < 0.5), x / 2, x), {}, "depends on the others"),
         (lambda x, _: tf.math.log(x - 2), {}, "observation is NaN"),
         (lambda x, _: x, {"time_limit": None}, "no episode ended"),
         (lambda x, _: tf.cast(x, tf.int32), {}, r"like initial_state's, float32\[13\]; got int32\[13\]"),

@@ -112,3 +112,8 @@ def test_a_factory_that_hands_out_one_instance_is_refused():
     only = Counter()
     with pytest.raises(ValueError, match="same environment twice"):
         GymnasiumEnvironment(lambda: only).clone(1)
+
+
+def test_a_wrapper_whose_statistics_the_export_would_lack_is_refused():
+    with pytest.raises(ValueError, match="NormalizeObservation's statistics"):
+        GymnasiumEnvironment(lambda: gymnasium.wrappers.NormalizeObservation(gymnasium.make("Pendulum-v1")))

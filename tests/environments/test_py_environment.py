@@ -1,5 +1,8 @@
+import collections
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfrl
 from tests.worlds import Constant, small_trainer, stacked
@@ -43,3 +46,37 @@ def test_the_trainer_runs_and_resumes_it(tmp_path):
 def test_a_gymnasium_style_answer_is_named():
     with pytest.raises(ValueError, match="must return time steps"):
         TFPyEnvironment(type("Wrong", (Countdown,), {"_reset": lambda self: ([2], {})}))
+
+
+class Dice(Countdown):
+    def __init__(self):
+        self.random = np.random.default_rng()
+
+    def observation_spec(self):
+        return collections.OrderedDict(z=BoundedArraySpec((), np.int32, 0, 999), a=ArraySpec((2,), np.float32))
+
+    def _reset(self):
+        return ts.restart(collections.OrderedDict(z=self.random.integers(1000), a=self.random.random(2)))
+
+
+def test_copies_draw_apart_and_an_ordered_dict_keeps_its_parts_straight_in_the_export(tmp_path):
+    env, twin = (TFPyEnvironment(Dice(), batch_size=3) for _ in range(2))
+    observation = env.current_time_step().observation
+    assert len(set(observation["z"].numpy())) == 3
+    np.testing.assert_equal(twin.current_time_step().observation["z"].numpy(), observation["z"].numpy())
+    policy = tfrl.agents.DqnAgent(Dice().time_step_spec(), env.action_spec()).policy
+    tfrl.export_policy(policy, tmp_path)
+    ordered = collections.OrderedDict(z=observation["z"], a=observation["a"])
+    for each in (policy, tfrl.load_policy(tmp_path)):
+        np.testing.assert_allclose(each.serve(ordered)["q_values"], policy.serve(observation)["q_values"], atol=1e-6)
+
+
+def test_a_compiled_driver_converts_an_observer_s_branches():
+    env, ends = TFPyEnvironment(Countdown), tf.Variable(0)
+
+    def observer(trajectory):
+        if trajectory.is_last()[0]:
+            ends.assign_add(1)
+
+    tfrl.function(tfrl.drivers.DynamicStepDriver(env, Constant(env), [observer], num_steps=6).run)()
+    assert ends == 3

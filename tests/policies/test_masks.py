@@ -90,7 +90,7 @@ class Picky(gymnasium.Env):
         return 1, float(action), ended, False, {} if ended else self.offer()
 
     def offer(self):
-        self.mask = self.np_random.permutation(np.int8([0, 0, 1, 1]))
+        self.mask = self.np_random.permutation([0, 0, 1, 1]).tolist()
         return {"action_mask": self.mask}
 
 
@@ -120,6 +120,26 @@ def test_an_actor_learns_within_the_mask(kind):
         restart(tf.nest.map_structure(np.array, {k: np.array(v) for k, v in masks.items()}))
     ).action.numpy().tolist() == [3, 4]
     assert figures.get("entropy", 0) < np.log(2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "cause"),
+    [
+        ({}, {"mask_key": "legal"}, "mask_key is 'legal', but"),
+        ({"action_space": gymnasium.spaces.MultiDiscrete([2, 2])}, {}, "masks need a Discrete action"),
+        ({"offer": lambda self: {"action_mask": [0, -np.inf, 0, 0]}}, {}, "must be 4 flags"),
+        (
+            {"reset": lambda self, seed: (0, {}), "step": lambda self, _: (0, 0, False, False, self.offer())},
+            {},
+            "reset needs it too",
+        ),
+        ({"reset": lambda self, seed: (0.5, {})}, {}, "int64 cannot hold"),
+        ({"reset": lambda self, seed: (7, {})}, {}, "outside its space, 0 to 1"),
+    ],
+)
+def test_what_would_be_silently_wrong_is_refused(changes, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        GymnasiumEnvironment(type("Changed", (Picky,), changes), **options).step([1])
 
 
 def logged(size=600, **changes):

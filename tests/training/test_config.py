@@ -98,3 +98,10 @@ def test_one_binding_gives_bfloat16_products_with_float32_weights_losses_and_exp
     assert "DT_BFLOAT16" in str(graph.as_graph_def())
     served = tf.saved_model.load(tmp_path / "policy").signatures["serving_default"].outputs
     assert tf.bfloat16 not in {x.dtype for x in [*graph.outputs, *served, *agent.variables.values()]}
+
+
+def test_a_user_s_class_never_silently_loses_to_one_of_the_same_name(tmp_path):
+    (tmp_path / "namesakes.py").write_text("class CartPole: pass")
+    (tmp_path / "mine.gin").write_text("import namesakes\nRun.environment = @CartPole")
+    with pytest.raises(ValueError, match="namesakes has a CartPole, and so has tfrl"):
+        config.parse([tmp_path / "mine.gin"])

@@ -1,8 +1,12 @@
 """What can be known without a GPU: no shipped config's chunk needs the host."""
 
+import os
+
 import pytest
 import tensorflow as tf
 
+from benchmarks import gpu
+from tests.worlds import python, small_trainer
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.execution import Compiler, has_kernel, op_types
 from tfrl.training import experiment, shipped
@@ -34,3 +38,10 @@ def test_the_chunk_has_gpu_kernels_compiles_under_xla_and_keeps_all_its_state_in
 def test_the_check_would_catch_an_op_that_needs_the_host():
     assert not has_kernel("StringJoin", "XLA_GPU_JIT")
     assert not has_kernel("StringJoin", "GPU")
+
+
+def test_jax_runs_a_dumped_chunk_to_the_same_state(tmp_path):
+    gpu.dump_loop(small_trainer(tmp_path).loop, tmp_path / "small.npz")
+    assert "small on cpu: 100% of the state agrees" in python(
+        "-m", "benchmarks.gpu", "run", tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}
+    )

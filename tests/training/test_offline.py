@@ -4,7 +4,7 @@ import tensorflow as tf
 from scipy import special
 
 import tfrl
-from tests.worlds import EXPERIENCE, small_agent, snapshot
+from tests.worlds import EXPERIENCE, run_again, small_agent, snapshot
 from tfrl.agents import BehavioralCloningAgent, PPOAgent, SacAgent
 from tfrl.agents.conservative import continuous_penalty
 from tfrl.environments import Acrobot
@@ -50,20 +50,16 @@ def cloning(log):
 )
 def test_a_log_alone_trains_resumes_exactly_and_exports(tmp_path, continuous, make, low, high):
     log = corridor(continuous)
-    whole, first, second = (
-        tfrl.Trainer(log, make(log), tmp_path / name, **QUIET) for name in ("whole", "halves", "halves")
-    )
-    assert [trainer.run(n)["updates"] for trainer, n in ((whole, 1500), (first, 70), (second, 1500))] == [
-        1500,
-        70,
-        1500,
-    ]
-    np.testing.assert_equal(snapshot(second.loop.agent), snapshot(whole.loop.agent))
+    whole, second = (tfrl.Trainer(log, make(log), tmp_path / name, **QUIET) for name in ("whole", "halves"))
+    assert whole.run(1500)["updates"] == 1500
+    expected = snapshot(whole.loop.agent)
+    assert run_again(whole, tmp_path / "halves", 70)["updates"] < second.run(1500)["updates"]
+    np.testing.assert_equal(snapshot(second.loop.agent), expected)
     action = tf.saved_model.load(tmp_path / "whole/policy").signatures["serving_default"](step=tf.range(3.0))["action"]
     assert low <= np.min(action) <= np.max(action) <= high
     other = corridor(continuous, size=1203)
     with pytest.raises(ValueError, match="other rows"):
-        tfrl.Trainer(other, make(other), tmp_path / "whole", **QUIET).run(1501)
+        tfrl.Trainer(other, make(other), tmp_path / "whole", **QUIET).restore()
 
 
 def test_eight_declared_actions_give_eight_outputs_and_a_held_out_part_judges_the_policy(tmp_path):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import Counter, Probe, small_agent, small_trainer, snapshot
+from tests.worlds import Counter, Probe, run_again, small_agent, small_trainer, snapshot
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
@@ -65,13 +65,13 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
         )
 
     whole = trainer("whole", mode=mode)
-    expected = whole.run(700)
-    trainer("parts", mode=mode).run(23)
-    trainer("parts").run(437)
+    expected, state = whole.run(700), snapshot(whole)
+    run_again(whole, tmp_path / "parts", 23)
+    whole.run(437)
     parts = trainer("parts")
     assert parts.run(700) | {"seconds": 0} == expected | {"seconds": 0}
     assert expected["mode"] == mode
-    np.testing.assert_equal(snapshot(parts), snapshot(whole))
+    np.testing.assert_equal(snapshot(parts), state)
     assert rows(tmp_path / "parts") == rows(tmp_path / "whole")
 
 

@@ -1,14 +1,19 @@
 """Gradient descent on a loss, in two halves that can run in different places."""
 
+import contextvars
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tfrl import replicas
 from tfrl.agents.base import LossInfo
 from tfrl.faults import check_finite, check_sizes
 from tfrl.state import Stateful
+
+_rows: contextvars.ContextVar[tf.Tensor] = contextvars.ContextVar("rows")  # Of the latest `weighted_mean`.
 
 
 class Descent(Stateful):
@@ -26,28 +31,57 @@ class Descent(Stateful):
             raise ValueError("tfrl does not scale losses: use the plain optimizer, with mixed_bfloat16 and not float16")
         self._weights = list({id(weight): weight for weight in weights}.values())  # Networks may share layers.
         self.optimizer.build(self._weights)
+        self._replica = replicas.current()
 
     def gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch([weight.value for weight in self._weights])
-            info = loss()
-        check_finite(info.loss, "loss")
-        return tape.gradient(info.loss, self._weights, unconnected_gradients="zero"), info
+        """With replicas, the gradients and the scalar figures are those of all their rows together."""
+        if self._replica.count == 1:
+            return self._own_gradients(loss)[:2]
+
+        def packed() -> tuple[tf.Tensor, LossInfo]:
+            gradients, info, rows = self._own_gradients(loss)
+            parts = [*gradients, *(x for x in tf.nest.flatten(info) if x.shape == []), 1.0]
+            return rows * tf.concat(
+                [tf.reshape(tf.cast(tf.convert_to_tensor(x), tf.float32), [-1]) for x in parts], 0
+            ), info
+
+        own, info = self._replica.between_sums(packed)
+        total = self._replica.sum(own)
+        sizes = [math.prod(weight.shape) for weight in self._weights]
+        *flat, figures = tf.split(tf.math.divide_no_nan(total[:-1], total[-1]), [*sizes, -1])
+        scalars = iter(tf.unstack(figures))
+        info = tf.nest.map_structure(lambda x: next(scalars) if x.shape == [] else x, info)
+        return [tf.cast(tf.reshape(x, w.shape), w.dtype) for x, w in zip(flat, self._weights, strict=True)], info
 
     def apply(self, gradients: list[tf.Tensor]) -> None:
-        if self._clipping is not None:
-            gradients, _ = tf.clip_by_global_norm(gradients, self._clipping)
-        self.optimizer.apply(gradients, self._weights)
+        def move() -> None:
+            clipped = gradients if self._clipping is None else tf.clip_by_global_norm(gradients, self._clipping)[0]
+            self.optimizer.apply(clipped, self._weights)
+
+        self._replica.between_sums(move)
 
     def step(self, loss: Callable[[], LossInfo]) -> LossInfo:
         gradients, info = self.gradients(loss)
         self.apply(gradients)
         return info
 
+    def _own_gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo, tf.Tensor]:
+        """The last is the number of rows that the loss is a mean over."""
+        token = _rows.set(tf.constant(1.0))
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([weight.value for weight in self._weights])
+            info = loss()
+        rows = _rows.get()
+        _rows.reset(token)
+        check_finite(info.loss, "loss")
+        return tape.gradient(info.loss, self._weights, unconnected_gradients="zero"), info, rows
+
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """The mean of the rows [B] that have weight 1, or 0 if none has."""
-    return tf.reduce_sum(weights * values) / tf.maximum(tf.reduce_sum(weights), 1.0)
+    rows = tf.reduce_sum(weights)
+    _rows.set(rows)
+    return tf.reduce_sum(weights * values) / tf.maximum(rows, 1.0)
 
 
 def penalties(*layers: keras.Layer) -> tf.Tensor:

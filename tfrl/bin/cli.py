@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from tfrl.bin import errors, log_commands
+from tfrl.bin import errors, log_commands, sweep_commands
 from tfrl.training import shipped
 
 
@@ -32,15 +32,20 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     train = command("train", _train, "train from a gin file, or resume the run in the folder")
-    train.add_argument("--gin_file", action="append", required=True, help="a path or a shipped name; can repeat")
-    train.add_argument(
-        "--gin_param", "--gin_bindings", action="append", default=[], help="such as 'DqnAgent.gamma=0.9'; can repeat"
-    )
     train.add_argument("--seed", type=int, help="the run's seed (default: the config's, or 0)")
-    train.add_argument(
-        "--steps", type=int, help="the run's total environment steps, or updates on a log (default: the config's)"
-    )
-    train.add_argument("--env", help="a Gymnasium id, in place of the config's environment")
+    for each in (train, sweep_commands.add_to(command)):
+        each.add_argument("--gin_file", action="append", required=True, help="a path or a shipped name; can repeat")
+        each.add_argument(
+            "--gin_param",
+            "--gin_bindings",
+            action="append",
+            default=[],
+            help="such as 'DqnAgent.gamma=0.9'; can repeat",
+        )
+        each.add_argument(
+            "--steps", type=int, help="a run's total environment steps, or updates on a log (default: the config's)"
+        )
+        each.add_argument("--env", help="a Gymnasium id, in place of the config's environment")
 
     evaluate = command("evaluate", _evaluate, "play fresh episodes with a run's exported policy")
     evaluate.add_argument("--episodes", type=int, default=100, help="how many (default: 100)")
@@ -84,6 +89,9 @@ def _train(args: argparse.Namespace) -> None:
     from tfrl.training import experiment
 
     summary = experiment.train(args.root_dir, files, args.gin_param, seed=args.seed, steps=args.steps, env=args.env)
+    if "train_return" in summary:  # Only the chief exports and scores.
+        print(f"This worker has finished, after {summary['steps']:,} steps in all.")
+        return
     print(f"{_score(summary)} after {summary['steps']:,} steps. The policy is in {Path(args.root_dir, 'policy')}.")
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 _OURS = Path(__file__).parents[1]
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-_PLUMBING = {"tensorflow", "keras", "gin", "importlib"}
+_PLUMBING = [_OURS, *(root / name for root in _INSTALLED for name in ("tensorflow", "keras", "gin", "importlib"))]
 
 
 def cause(error: Exception) -> str:
@@ -22,7 +22,7 @@ def users_traceback(error: Exception) -> str | None:
     paths, entered = [Path(frame.filename) for frame in frames], False
     shown = []
     for frame, path, caller in zip(frames[1:], paths[1:], paths, strict=False):
-        if not path.is_relative_to(_OURS) and not _PLUMBING & set(path.parts):
+        if not any(map(path.is_relative_to, _PLUMBING)):
             entered |= caller.name == "gymnasium_members.py" or not any(map(path.is_relative_to, _INSTALLED))
             shown += [frame] * entered
     if not shown or (paths[-1].is_relative_to(_OURS) and isinstance(error, ValueError)):

@@ -43,6 +43,10 @@ class ReplayBuffer(Stateful):
         *,
         max_length: int | None = None,
     ) -> None:
+        if not isinstance(data_spec, Trajectory):
+            raise ValueError(
+                f"data_spec must be a Trajectory of specs, such as agent.collect_data_spec; got {data_spec}"
+            )
         check_counts(1, batch_size=batch_size, frame_stack=frame_stack)
         capacity = capacity if max_length is None else max_length * batch_size
         check_counts(batch_size, capacity=capacity)

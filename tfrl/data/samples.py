@@ -1,6 +1,5 @@
 """A data set that is a function, called again and again."""
 
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,7 +21,7 @@ class Samples(tf.data.Dataset):
         return self._source.element_spec
 
     def __iter__(self) -> Iterator[Any]:
-        return map(lambda _: self._draw(), itertools.count())  # noqa: C417 (an error would end a generator)
+        return _Draws(self._draw)
 
     def prefetch(self, buffer_size: int, name: str | None = None) -> "Samples":
         """Does nothing. Drawing ahead in another thread would be no faster, and a seed would no longer fix the run."""
@@ -30,3 +29,11 @@ class Samples(tf.data.Dataset):
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return [self._source]
+
+
+class _Draws(Iterator[Any]):
+    def __init__(self, draw: Callable[[], Any]) -> None:
+        self.get_next = draw
+
+    def __next__(self) -> Any:
+        return self.get_next()

@@ -40,7 +40,7 @@ class Environment(Stateful, abc.ABC):
     def __init__(self, observation_spec: Any, action_spec: Any, batch_size: int, seed: int) -> None:
         check_counts(1, batch_size=batch_size)
         self.batch_size = batch_size
-        self._observation_spec, self._action_spec = observation_spec, action_spec
+        self._observation_spec, self._action_spec = specs.plain((observation_spec, action_spec))
         self._random = RandomStream(seed, "environment")
         self._current = Slots(self.time_step_spec(), batch_size)
 
@@ -93,6 +93,10 @@ class Environment(Stateful, abc.ABC):
         """Makes `time_step` the current one."""
         check_finite(time_step.observation, "observation")
         check_finite(time_step.reward, "reward")
+        for value, spec in zip(*map(tf.nest.flatten, (time_step.observation, self._observation_spec)), strict=True):
+            if isinstance(spec, specs.BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []:
+                inside = (value >= spec.minimum) & (value <= spec.maximum)
+                check(inside, f"a discrete observation is outside its space, {spec.minimum} to {spec.maximum}")
         self._current.write(time_step)
         return time_step
 

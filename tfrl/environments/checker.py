@@ -47,7 +47,7 @@ def _problems(environment: CompiledEnvironment, steps: int) -> Iterator[str]:
     yield from _outside_bounds(compiled.observation, env.observation_spec())
     if env.time_limit is None and not compiled.is_last().any():
         yield f"no episode ended in {steps} steps, and there is no time_limit: evaluation could take very long"
-    yield from _shared(env, policy)
+    yield from _shared(env, policy, steps)
 
 
 def _play(env: CompiledEnvironment, policy: RandomPolicy, wrap: Callable[..., Any], steps: int) -> TimeStep:
@@ -71,21 +71,28 @@ def _outside_bounds(observations: Any, observation_spec: Any) -> Iterator[str]:
             yield f"{name} reached {seen[outside][0]}, outside its spec's bounds of {low} to {high}"
 
 
-def _shared(env: CompiledEnvironment, policy: RandomPolicy) -> Iterator[str]:
+def _shared(env: CompiledEnvironment, policy: RandomPolicy, steps: int) -> Iterator[str]:
     """Members must not affect each other, or share a draw."""
 
-    def moved(state: Any, action: Any, seed: int = 0) -> list[np.ndarray]:
-        return [np.asarray(x) for x in tf.nest.flatten(env.transition(state, action, RandomStream(seed, "check")))]
+    def moved(state: Any, action: Any, seed: int = 0) -> list[tf.Tensor]:
+        random.reseed(seed)
+        outcome = env.transition(state, action, random)
+        return tf.nest.flatten((outcome, env.observe(outcome[0])))
 
-    def after(steps: int) -> tuple[Any, Any]:
-        _play(env, policy, lambda step: step, steps)
-        return env.state(), policy.action(env.current_time_step()).action
+    def first_alone(batch: Any) -> Any:
+        return tf.nest.map_structure(lambda x: tf.repeat(x[:1], _BATCH, axis=0), batch)
 
-    ours, others = after(0), after(3)
-    mixed = tf.nest.map_structure(lambda x, y: tf.concat([x[:1], y[1:]], 0), ours, others)
-    if not _same(*([x[0] for x in moved(*batch)] for batch in (ours, mixed))):
-        yield "one member's step depends on the others: look for a sum or a mean over the batch axis"
-    alike = tf.nest.map_structure(lambda x: tf.repeat(x[:1], _BATCH, axis=0), ours)
+    @tf.function(autograph=False)
+    def first_among_others_and_alone() -> list[list[tf.Tensor]]:
+        state, action = env.state(), policy.action(env.current_time_step()).action
+        env.step(action)
+        return [[x[0] for x in moved(*batch)] for batch in ((state, action), first_alone((state, action)))]
+
+    random = RandomStream(0, "check")
+    env.reset(seed=0)
+    alike = first_alone((env.state(), policy.action(env.current_time_step()).action))
+    if not all(_same(*first_among_others_and_alone()) for _ in range(steps)):
+        yield "one member's step depends on the others: look for a reduction over the batch axis"
     draws = {
         "initial_state": lambda seed: tf.nest.flatten(env.initial_state(RandomStream(seed, "check"))),
         "transition": lambda seed: moved(alike[0], alike[1], seed),

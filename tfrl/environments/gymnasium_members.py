@@ -22,24 +22,46 @@ class _Gymnasium(Members):
         self.observation_spec, self.action_spec = spec_of(observation_space), spec_of(action_space)
         self._flatten, self._pack = flattener(self.observation_spec), packer(self.action_spec)
         self._is_dict = isinstance(self.observation_spec, Mapping)
-        wanted = isinstance(action_space, gymnasium.spaces.Discrete)
+        self._discrete = isinstance(action_space, gymnasium.spaces.Discrete)
         self._mask_key: str | None = None
-        self._undecided = mask_key if wanted else None
+        self._sought, self._decided = mask_key, False
         self.at_last: Any = [False] * self.size
+        wrapper = self.envs[0]
+        while hasattr(wrapper, "env"):
+            if hasattr(wrapper, "obs_rms") and wrapper.update_running_mean:
+                raise ValueError(
+                    "NormalizeObservation's statistics would be missing from evaluation, checkpoints and the export. "
+                    "Leave it out: PPOAgent normalises for itself, and an encoder takes `preprocessing`"
+                )
+            wrapper = wrapper.env
 
     def _look_for_mask(self, info: Mapping[str, Any]) -> None:
         """The first `info` decides."""
-        if self._undecided in info:
-            self._mask_key, count = self._undecided, specs.action_count(self.action_spec, "a mask")
+        if not self._decided and self._sought in info:
+            if not self._discrete:
+                raise ValueError(
+                    f"info has {self._sought!r}, but masks need a Discrete action: mask_key=None ignores it"
+                )
+            self._mask_key, count = self._sought, specs.action_count(self.action_spec, "a mask")
             self.observation_spec = self._joined(self.observation_spec, specs.BoundedTensorSpec([count], "int8", 0, 1))
             self._flatten, self._no_mask = flattener(self.observation_spec), np.zeros(count, bool)
-        self._undecided = None
+        elif not self._decided and self._sought not in (None, "action_mask"):
+            raise ValueError(f"mask_key is {self._sought!r}, but the info of reset has only {sorted(info)}")
+        self._decided = True
 
     def _leaves(self, observation: Any, info: Mapping[str, Any]) -> list[Any]:
-        """A missing mask allows nothing, which is a fault unless the episode has terminated."""
         if self._mask_key is not None:
-            observation = self._joined(observation, np.not_equal(info.get(self._mask_key, self._no_mask), 0))
+            return self._flatten(self._joined(observation, self._mask(info.get(self._mask_key))))
+        if self._sought in info:
+            raise ValueError(f"the info of step has {self._sought!r}, so that of reset needs it too")
         return self._flatten(observation)
+
+    def _mask(self, given: Any) -> np.ndarray:
+        """A missing one allows nothing, which is a fault unless the episode has terminated."""
+        mask = self._no_mask if given is None else np.asarray(given)
+        if mask.shape[-1:] != self._no_mask.shape or mask.min() < 0:
+            raise ValueError(f"info[{self._mask_key!r}] must be {len(self._no_mask)} flags, 1 if allowed; got {given}")
+        return mask != 0
 
     def _joined(self, observation: Any, mask: Any) -> dict[str, Any]:
         return {**(observation if self._is_dict else {"observation": observation}), "action_mask": mask}
@@ -68,7 +90,7 @@ class Singles(_Gymnasium):
                 if len(outcome := env.step(self._pack([x[i] for x in actions]))) != 5:
                     raise ValueError("step must return (observation, reward, terminated, truncated, info)")
                 observation, reward, terminated, truncated, info = outcome
-                header = (_LAST if terminated or truncated else _MID, float(reward), float(not terminated))
+                header = (_LAST if terminated or truncated else _MID, np.asarray(reward).item(), float(not terminated))
             self.at_last[i] = header[0] == _LAST
             rows.append((header, *self._leaves(observation, info)))
         return [*zip(*rows, strict=True)]
@@ -122,8 +144,8 @@ class Vector(_Gymnasium):
     def _batch(self, observation: Any, info: Mapping[str, Any], members: Any = True) -> list[np.ndarray]:
         """Copies of the leaves. It notes an allowed action for each of the `members` that `info` is about."""
         if self._mask_key is not None:
-            info = {self._mask_key: info.get(self._mask_key, [self._no_mask] * self.size)}
-            allowed = np.argmax(np.stack(info[self._mask_key]), axis=1) + self.action_spec.minimum
+            masks = np.stack([self._mask(each) for each in info.get(self._mask_key, [None] * self.size)])
+            info, allowed = {self._mask_key: masks}, np.argmax(masks, axis=1) + self.action_spec.minimum
             self._spare_actions: np.ndarray = (
                 allowed if members is True else np.where(members, allowed, self._spare_actions)
             )

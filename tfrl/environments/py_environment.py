@@ -3,6 +3,7 @@
 import abc
 import copy
 import functools
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from tfrl import specs, time_step
 from tfrl.environments.python_bridge import Members, PythonBridge, flattener, packer, require_distinct
 from tfrl.faults import check_counts
+from tfrl.seeding import derive_seed
 from tfrl.trajectories import TimeStep, restart
 
 
@@ -44,8 +46,13 @@ class PyEnvironment(abc.ABC):
         self._current_time_step = self._step(action)
         return self._current_time_step
 
-    def seed(self, seed: int) -> None:  # noqa: B027
-        """Write this to have a run's seed fix the environment's draws."""
+    def seed(self, seed: int) -> None:
+        """Starts each random generator among its attributes again, so that copies differ and a run repeats."""
+        for number, source in enumerate(vars(self).values()):
+            if isinstance(source, np.random.Generator):
+                source.bit_generator.state = type(source.bit_generator)([seed, number]).state
+            elif isinstance(source, np.random.RandomState | random.Random):
+                source.seed(derive_seed(seed, str(number)) % 2**32)
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
         raise ValueError(f"{type(self).__name__} has no render method")
@@ -100,7 +107,7 @@ class TFPyEnvironment(PythonBridge):
         self._factory = environment if callable(environment) else functools.partial(copy.deepcopy, environment)
         first = environment() if callable(environment) else environment
         if not isinstance(first, PyEnvironment):
-            raise ValueError(f"expected a tfrl.environments.PyEnvironment; got {first!r}")
+            raise ValueError(f"expected a PyEnvironment, and tfrl's other environments need no wrapper; got {first!r}")
         self.episodic = not isinstance(first, BanditPyEnvironment)
         super().__init__(_PyMembers([first, *(self._factory() for _ in range(batch_size - 1))]), seed)
 
@@ -118,7 +125,7 @@ class _PyMembers(Members):
     def __init__(self, envs: Sequence[PyEnvironment]) -> None:
         require_distinct(envs)
         self.envs, self.size = envs, len(envs)
-        self.observation_spec, self.action_spec = envs[0].observation_spec(), envs[0].action_spec()
+        self.observation_spec, self.action_spec = specs.plain((envs[0].observation_spec(), envs[0].action_spec()))
         self._flatten, self._pack = flattener(self.observation_spec), packer(self.action_spec)
 
     def reset(self, seed: int) -> list[Any]:
@@ -138,4 +145,9 @@ class _PyMembers(Members):
         if not isinstance(steps[0], TimeStep):
             raise ValueError(f"_reset and _step must return time steps, from tfrl.time_step; got {steps[0]!r}")
         self.at_last = [False] * self.size  # Each knows when to reset itself.
-        return [*zip(*((step[:3], *self._flatten(step.observation)) for step in steps), strict=True)]
+        return [
+            *zip(
+                *(([np.asarray(x).item() for x in step[:3]], *self._flatten(step.observation)) for step in steps),
+                strict=True,
+            )
+        ]

@@ -55,7 +55,13 @@ class PythonBridge(Environment):
         self._leaves = [((self.batch_size, *leaf.shape), leaf.dtype.as_numpy_dtype) for leaf in leaves]
         self._answer = [((self.batch_size, 3), np.float32), *self._leaves]
         self._flatten, self._packed = flattener(self._action_spec), packer(self._observation_spec)
-        self.commit(restart(self._packed(_call_python(lambda _: first, [], self._leaves))))
+        converted = _call_python(lambda _: first, [], self._leaves)
+        for given, tensor in zip(first, converted, strict=True):
+            if tensor.dtype.is_integer and not np.array_equal(given, tensor):
+                raise ValueError(
+                    f"the environment gave an observation that its space's {tensor.dtype.name} cannot hold"
+                )
+        self.commit(restart(self._packed(converted)))
 
     def simulate(self, action: Any) -> TimeStep:
         return self.outcome(self.exchange(action))

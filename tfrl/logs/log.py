@@ -202,7 +202,7 @@ class Log(Environment):
 
 
 def require_readers() -> None:
-    if not all(map(importlib.util.find_spec, ("pandas", "pyarrow", "scipy"))):
+    if not all(map(importlib.util.find_spec, ("pandas", "pyarrow"))):
         raise ValueError("logs need an extra: pip install 'tfrl[logs]'")
 
 

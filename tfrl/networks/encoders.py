@@ -84,7 +84,7 @@ class VectorEncoder(keras.Layer):
     def _build(self, x_shape: Any, action_width: int) -> None:
         x = keras.tree.map_shape_structure(keras.KerasTensor, x_shape)
         x = x if self.preprocessing is None else self.preprocessing(x)
-        parts = keras.tree.flatten(x)
+        parts = tf.nest.flatten(x)
         if keras.tree.is_nested(x):
             images = [is_image(tf.TensorSpec(part.shape[1:], tf.uint8)) for part in parts]
             self.fronts = [self._for_image(p.shape) if image else [] for p, image in zip(parts, images, strict=True)]
@@ -116,7 +116,7 @@ class VectorEncoder(keras.Layer):
             as_rows(_chain(front, channels_last(part), training), self.compute_dtype)
             if front
             else as_rows(part, self.compute_dtype, bounds)
-            for part, front, bounds in self._each(keras.tree.flatten(x))
+            for part, front, bounds in self._each(tf.nest.flatten(x))
         ]
         return tf.concat(rows, axis=1)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl import replicas
 from tfrl.state import Stateful
 
 _FARTHEST = 10.0  # Standard deviations. A feature that was constant so far would otherwise be huge once it moves.
@@ -13,6 +14,7 @@ class Normalizer(Stateful):
     """The moments of every row that `update` has seen. Before the first, the mean is 0 and the deviation 1."""
 
     def __init__(self, shape: Any = ()) -> None:
+        self._sum = replicas.current().sum
         self._count = tf.Variable(0, dtype=tf.float64, trainable=False)
         self.mean = tf.Variable(tf.zeros(shape, tf.float64), trainable=False)
         self.variance = tf.Variable(tf.ones(shape, tf.float64), trainable=False)
@@ -32,11 +34,11 @@ class Normalizer(Stateful):
     def update(self, x: tf.Tensor, weight: tf.Tensor) -> None:
         """Takes in the rows of `x` with their `weight` [B], by the rule of Chan, Golub and LeVeque (1979)."""
         x, weight = tf.cast(x, tf.float64), tf.reshape(tf.cast(weight, tf.float64), [-1] + [1] * (x.shape.rank - 1))
-        count = self._count + tf.reduce_sum(weight)
+        count = self._count + self._sum(tf.reduce_sum(weight))
         share = tf.math.divide_no_nan(weight, count)
-        shift = tf.reduce_sum(share * (x - self.mean), axis=0)
+        shift = self._sum(tf.reduce_sum(share * (x - self.mean), axis=0))
         old = tf.where(count > 0, self._count / count, 1) * (self.variance + shift * shift)
-        self.variance.assign(old + tf.reduce_sum(share * tf.square(x - self.mean - shift), axis=0))
+        self.variance.assign(old + self._sum(tf.reduce_sum(share * tf.square(x - self.mean - shift), axis=0)))
         self.mean.assign_add(shift)
         self._count.assign(count)
 

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfrl import specs
+from tfrl import replicas, specs
 from tfrl.faults import check_finite, check_fractions
 from tfrl.networks.q_functions import QFunctionOutput, checked_cvar_alpha
 from tfrl.ops.quantiles import conditional_value_at_risk
@@ -75,6 +75,7 @@ class EpsilonGreedyPolicy(Policy):
             vars(epsilon)["initial_learning_rate"] = float(start)
         self._policy, self._epsilon = policy, epsilon
         self._random = RandomStream(seed, "exploration")
+        self._replicas = replicas.current().count
         self._steps = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     @property
@@ -85,5 +86,5 @@ class EpsilonGreedyPolicy(Policy):
         step = self._policy.action(time_step, policy_state)
         explores = self._random.uniform(tf.shape(time_step.reward)) < self.epsilon
         uniform = uniform_action(self.action_spec, self.masks, time_step, self._random)
-        self._steps.assign_add(count(~time_step.is_last()))
+        self._steps.assign_add(self._replicas * count(~time_step.is_last()))
         return step._replace(action=select(explores, uniform, step.action))

@@ -43,8 +43,7 @@ class Masks:
         return self._splitter(observation)[0] if self._splitter else observation
 
     def allowed(self, observation: Any) -> tf.Tensor:
-        assert self._splitter
-        return tf.cast(self._splitter(observation)[1], tf.float32) != 0
+        return self._mask(observation) != 0
 
     def lowered(self, scores: tf.Tensor, observation: Any) -> tf.Tensor:
         """Scores [B,A] in which no forbidden action can be the best, or have a share of a softmax."""
@@ -52,6 +51,10 @@ class Masks:
 
     def require_choice(self, observation: Any, excused: tf.Tensor) -> None:
         if self.active:
+            check(
+                self._mask(observation) >= 0,
+                "a mask has a negative entry: it must be 1 for an allowed action, and otherwise 0",
+            )
             check(self._any(observation) | excused, "a mask allows no action, and the episode has not terminated")
 
     def playable(self, action: tf.Tensor, time_step: TimeStep) -> tf.Tensor:
@@ -66,6 +69,10 @@ class Masks:
         if not self.active:
             return action
         return select(self._any(observation), action, tf.constant(self._action_spec.minimum - 1, action.dtype))
+
+    def _mask(self, observation: Any) -> tf.Tensor:
+        assert self._splitter
+        return tf.cast(self._splitter(observation)[1], tf.float32)
 
     def _any(self, observation: Any) -> tf.Tensor:
         return tf.reduce_any(self.allowed(observation), axis=1)

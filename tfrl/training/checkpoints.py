@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.files import written_whole
+from tfrl.replicas import Replica
 from tfrl.state import Stateful
 
 FORMAT_VERSION = 1
@@ -24,6 +25,18 @@ _KEPT = 2
 
 def latest(folder: Path) -> Path | None:
     return max(_saved(folder), default=None)
+
+
+def in_step(folder: Path, replica: Replica) -> None:
+    """Replicas save together, but one may have been killed before it finished. The others then drop that checkpoint."""
+    numbers = sorted(map(_number, _saved(folder)))
+    (newest,) = replica.poll(max(numbers, default=0))
+    (held,) = replica.poll(min(newest) in (numbers or [0]))
+    if not all(held):
+        raise ValueError(f"the replicas share no checkpoint: their newest are at steps {list(map(int, newest))}")
+    for path in _saved(folder):
+        if _number(path) > min(newest):
+            path.unlink()
 
 
 def save(folder: Path, steps: int, variables: dict[str, tf.Variable], record: dict[str, Any]) -> Path:

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import itertools
 import logging
 import re
 import sys
@@ -21,11 +22,13 @@ from tfrl.training.log_feed import LogFeed
 from tfrl.training.trainer import Trainer
 
 _REGISTERED: dict[str, list[str]] = {}  # Each name, and its parameters.
+_HOMES: dict[str, str] = {}  # And its module.
 
 
 def register(target: Any, module: str) -> Any:
     """Makes `target` configurable. Its parameters are listed, or `**kwargs` would let a misspelt one through."""
     parameters = _REGISTERED[target.__name__] = _parameters(target)
+    _HOMES[target.__name__] = module
     return gin.external_configurable(target, module=module, allowlist=parameters)
 
 
@@ -38,6 +41,7 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     sys.path += [
         folder for path in paths if (folder := str(path.parent.resolve())) not in (*sys.path, str(shipped.FOLDER))
     ]
+    text = "\n".join([*(path.read_text("latin-1") for path in paths), *bindings])
     try:
         for path in paths:
             with path.open(encoding="utf-8-sig") as file:
@@ -46,9 +50,10 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
                 _parse(file, str(path))
         for binding in bindings:
             _parse(binding, f"the binding {binding!r}")
+        _refuse_namesakes(text)
     except ValueError as error:
         unknown = re.search(r"nothing is called '(?:.*\.)?(\w+)'", str(error))
-        text = "\n".join([*(path.read_text("latin-1") for path in paths), *bindings])
+        _refuse_namesakes(text)
         if not (unknown and (_register_users(unknown[1], text) or _register_distributions())):
             raise
         parse(files, bindings)
@@ -63,12 +68,23 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
 
 def _register_users(name: str, text: str) -> bool:
     """A class or function in a module that the config imports needs no decorator."""
-    for module in re.findall(r"^\W*import +([\w.]+)", text, re.MULTILINE):
+    for module in _imports(text):
         target = getattr(sys.modules.get(module), name, None)
         if name not in _REGISTERED and (inspect.isclass(target) or inspect.isfunction(target)):
             register(target, module)
             return True
     return False
+
+
+def _refuse_namesakes(text: str) -> None:
+    for module, name in itertools.product(_imports(text), set(re.findall(r"@(?:[\w./]*[./])?(\w+)", text))):
+        own = getattr(getattr(sys.modules.get(module), name, None), "__module__", None) == module
+        if own and _HOMES.get(name, module) != module:
+            raise ValueError(f"{module} has a {name}, and so has {_HOMES[name]}: give yours another name")
+
+
+def _imports(text: str) -> list[str]:
+    return re.findall(r"^\W*import +([\w.]+)", text, re.MULTILINE)
 
 
 def _register_distributions() -> bool:

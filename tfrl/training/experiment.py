@@ -8,6 +8,7 @@ from typing import Any
 
 import gin
 import keras
+import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents import Agent
@@ -18,6 +19,7 @@ from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
 from tfrl.training import checkpoints, config, shipped
 from tfrl.training.bindings import refuse_changes, refuse_idle
+from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
 from tfrl.training.loading import load_policy
 from tfrl.training.log_feed import LogFeed, default_feed
@@ -41,6 +43,8 @@ class Run:
         seed: The run's one seed.
         threads: TensorFlow's threads, within an op and across ops; 0 is one a core. One is fastest for small networks.
         mixed_precision: Whether hidden layers compute in bfloat16. Weights, outputs and losses stay float32.
+        strategy: "mirrored" for a replica on each of this machine's GPUs, or "multi_worker" for `TF_CONFIG`'s workers.
+        cpu_replicas: For "mirrored" on a machine with no GPU.
     """
 
     environment: Callable[..., Environment] | None = None
@@ -52,6 +56,8 @@ class Run:
     mixed_precision: bool = False
     log: Callable[..., Log] | None = None
     start_from: str | None = None
+    strategy: str | None = None
+    cpu_replicas: int = 2
 
     def build(self, root_dir: str | Path) -> Trainer:
         self._prepare()
@@ -114,18 +120,29 @@ def train(
     root_dir: str | Path, files: Sequence[str | Path], bindings: Sequence[str] = (), **flags: Any
 ) -> dict[str, Any]:
     """Starts or resumes a run, and returns its summary. `flags` are those of `configure`."""
+    replicas, trainers, steps, text = prepare(root_dir, files, bindings, **flags)
+    return replicas.run(lambda trainer: trainer.run(steps, text), trainers)[0]
+
+
+def prepare(
+    root_dir: str | Path, files: Sequence[str | Path], bindings: Sequence[str] = (), **flags: Any
+) -> tuple[Replicas, list[Trainer], int, str | None]:
+    """This process's replicas, their trainers, and the arguments for `Trainer.run`."""
     run = configure(files, bindings, **flags)
     use_threads(run.threads)
-    trainer = run.build(root_dir)
-    text = gin.operative_config_str()
+    for gpu in tf.config.list_physical_devices("GPU"):  # Or the first process would take all of each one's memory.
+        tf.config.experimental.set_memory_growth(gpu, True)
+    replicas = Replicas(make_strategy(run.strategy, run.cpu_replicas) if run.strategy is not None else None)
+    trainers = replicas.build(lambda: run.build(root_dir))
+    text, folder = gin.operative_config_str(), trainers[0].folder
     # A later file, an environment or a class may displace a file's bindings on purpose. Nothing else does.
     displaced = len(files) > 1 or flags.get("env") or any("@" in binding or "None" in binding for binding in bindings)
     stated = [] if displaced else [shipped.find(files[0]).read_text(encoding="utf-8-sig")]
     refuse_idle("\n".join([*stated, *bindings]), text)
-    if trainer.folder.config.exists():
-        refuse_changes(trainer.folder.config, text, gin.config_str())
-    already_further = trainer.restore() and trainer.steps > run.steps and trainer.folder.config.exists()
-    return trainer.run(run.steps, None if already_further else text)
+    if folder.config.exists():
+        refuse_changes(folder.config, text, gin.config_str())
+    already_further = trainers[0].restore() and trainers[0].steps > run.steps and folder.config.exists()
+    return replicas, trainers, run.steps, None if already_further else text
 
 
 def evaluate(

@@ -5,7 +5,7 @@ import abc
 import keras
 import tensorflow as tf
 
-from tfrl import specs
+from tfrl import replicas, specs
 from tfrl.agents import Agent, LossInfo
 from tfrl.data import PrioritizedReplayBuffer, ReplayBuffer
 from tfrl.environments import Environment
@@ -35,7 +35,7 @@ class Feed(Stateful, abc.ABC):
 
 
 class ReplayFeed(Feed):
-    """Samples from a replay buffer. Steps are summed over the environment's batch.
+    """Samples from a replay buffer. Steps are summed over the environment's batch. Replicas share the sizes out.
 
     Args:
         environment: Where experience comes from.
@@ -75,8 +75,16 @@ class ReplayFeed(Feed):
             check_fractions(importance_exponent=importance_exponent)
         if reward_limit is not None:
             check_sizes(reward_limit=reward_limit)
-        layout = agent.collect_data_spec, environment.batch_size, capacity, seed, environment.frame_stack
-        self._shape = batch_size, agent.train_sequence_length
+        check_counts(1, capacity=capacity)
+        replica = replicas.current()
+        layout = (
+            agent.collect_data_spec,
+            environment.batch_size,
+            capacity // replica.count,
+            seed,
+            environment.frame_stack,
+        )
+        self._shape = replica.share(batch_size, "batch_size"), agent.train_sequence_length
         if priority_exponent:
             self.replay: ReplayBuffer = PrioritizedReplayBuffer(
                 *layout, num_steps=self._shape[1], exponent=priority_exponent
@@ -85,7 +93,7 @@ class ReplayFeed(Feed):
             self.replay = ReplayBuffer(*layout)
         self._collect_steps, self._updates = collect_steps, updates
         self._correction, self._reward_limit = importance_exponent, reward_limit
-        self.warmup_steps = max(warmup_steps, environment.batch_size * agent.train_sequence_length)
+        self.warmup_steps = max(warmup_steps, replica.count * environment.batch_size * agent.train_sequence_length)
 
     def add_batch(self, trajectory: Trajectory) -> None:
         if self._reward_limit:
@@ -114,7 +122,8 @@ class LatestStepFeed(Feed):
     """One update on each step of the environment's batch, as soon as it is taken. It draws nothing with `seed`."""
 
     def __init__(self, environment: Environment, agent: Agent, *, seed: int = 0) -> None:
-        self._batch_size = environment.batch_size
+        self._replica = replicas.current()
+        self._batch_size = environment.batch_size * self._replica.count
         self._latest = Slots(agent.collect_data_spec, environment.batch_size)
 
     def add_batch(self, trajectory: Trajectory) -> None:
@@ -124,7 +133,12 @@ class LatestStepFeed(Feed):
         return steps // self._batch_size
 
     def next_batch(self) -> Trajectory:
-        return self._latest.read()
+        """Every replica's rows, so that all keep the same statistics, whatever those are."""
+        return self._replica.gather(self._latest.read())
+
+    def teach(self, agent: Agent) -> LossInfo:
+        batch = self.next_batch()
+        return self._replica.between_sums(lambda: agent.train(batch))
 
 
 class RolloutFeed(Feed):

@@ -14,7 +14,7 @@ from tfrl import specs
 def named_inputs(spec: Any, *prefix: str) -> dict[str, tf.TensorSpec]:
     """Batched specs in `tf.nest` order, each named by its path. TensorFlow needs names that Python would accept."""
     named = {}
-    for path, leaf in keras.tree.flatten_with_path(specs.batched(spec)):
+    for path, leaf in keras.tree.flatten_with_path(specs.batched(specs.plain(spec))):
         name = re.sub(r"\W", "_", "_".join(map(str, (*prefix, *path))), flags=re.ASCII)
         while not name.isidentifier() or keyword.iskeyword(name) or name in named:
             name = f"x_{name}"

@@ -16,6 +16,8 @@ from tfrl.trajectories import PolicyStep, TimeStep
 def load_policy(path: str | Path) -> "LoadedPolicy":
     """The exported policy of a run folder, or a SavedModel's folder. It needs none of the code that trained it."""
     path = Path(path).expanduser()
+    if path.suffix == ".tflite":
+        raise ValueError(f"{path} is for LiteRT's own Interpreter: give the run folder")
     return LoadedPolicy(path if (path / "saved_model.pb").exists() else path / "policy")
 
 
@@ -29,12 +31,19 @@ class LoadedPolicy(Policy):
 
     def __call__(self, observation: Any) -> Any:
         spec = self.time_step_spec.observation
+        observation = _like(spec, observation)
         specs.require_keys(observation, spec, "observation")
         batch = keras.tree.map_structure_up_to(spec, lambda _, x: np.asarray(x)[None], spec, observation)
         return self.serve(batch)["action"].numpy()[0]
 
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
-        return self._serve(specs.conform(observation, self.time_step_spec.observation, "observation"))
+        spec = self.time_step_spec.observation
+        return self._serve(specs.conform(_like(spec, observation), spec, "observation"))
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
         return PolicyStep(self._serve(time_step.observation)["action"], policy_state)
+
+
+def _like(spec: Any, observation: Any) -> Any:
+    """A SavedModel makes its own class for a named tuple."""
+    return type(spec)(*observation) if hasattr(spec, "_fields") else specs.plain(observation)

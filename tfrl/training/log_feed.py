@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl import replicas
 from tfrl.agents import Agent, LossInfo
 from tfrl.data import FixedReplayBuffer
 from tfrl.environments import Environment
@@ -36,7 +37,8 @@ class LogFeed(Feed):
             environment.learned_rows,
             agent.train_sequence_length,
         )
-        self.batch_size, self._in_order = batch_size, agent.on_policy
+        self._in_order = agent.on_policy
+        self.batch_size = batch_size if self._in_order else replicas.current().share(batch_size, "batch_size")
         stored = tf.TensorSpec(environment.observation.shape[1:], environment.observation.dtype)
         self.replay = FixedReplayBuffer(
             environment.trajectory(), agent.collect_data_spec._replace(observation=stored), seed

@@ -5,13 +5,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl import specs
+from tfrl import replicas, specs
 from tfrl.agents import Agent
 from tfrl.drivers import Driver
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
 from tfrl.faults import FaultLog
-from tfrl.metrics import EnvironmentSteps, Metric, standard_metrics
+from tfrl.metrics import EnvironmentSteps, LockstepCount, Metric, standard_metrics
 from tfrl.state import Stateful
 from tfrl.training.feeds import Feed
 from tfrl.trajectories import PolicyStep, TimeStep
@@ -27,7 +27,9 @@ class TrainingLoop(Stateful):
         if tf.nest.flatten(agent.collect_policy.policy_state_spec):
             raise ValueError("Trainer takes feed-forward policies only, and this agent's has a state")
         self.environment, self.agent, self.feed = environment, agent, feed
-        self.steps = EnvironmentSteps()
+        self.replica = replicas.current()
+        stride = 1 if environment.offline else environment.batch_size * self.replica.count
+        self.steps = EnvironmentSteps() if self.replica.count == 1 else LockstepCount(stride)
         self.metrics = {metric.name: metric for metric in (*standard_metrics(environment), *metrics)}
         self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
         self._loss_names = ("loss", *agent.diagnostics)

@@ -7,27 +7,22 @@ import platform
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment
-from tfrl.evaluation import Rollouts
 from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
 from tfrl.logs import Log, learned
-from tfrl.logs.schema import RawPolicy
 from tfrl.metrics import Metric
-from tfrl.seeding import derive_seed
 from tfrl.state import named_variables
 from tfrl.training import checkpoints
-from tfrl.training.best import BestPolicy
 from tfrl.training.curve import draw_curve
-from tfrl.training.export import export_run, score_export
+from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
@@ -44,6 +39,7 @@ class Record:
     seed: int
     mode: str = ""
     seconds: float = 0.0
+    replicas: int = 1
     rows: list[Row] = dataclasses.field(default_factory=list)
     rewarded: dict[str, str] = dataclasses.field(default_factory=dict)  # The daily bandit job's.
 
@@ -97,31 +93,17 @@ class Trainer:
         for part in (*metrics, eval_environment):
             if isinstance(part, type):
                 raise ValueError(f"Trainer needs an object, not the class: write {part.__name__}() with parentheses")
-        if eval_environment and (other := _interface(eval_environment)) != (ours := _interface(environment)):
-            advice = ". Make the log with like=eval_environment" if environment.offline else ""
-            raise ValueError(f"eval_environment must have the specs {ours}; got {other}{advice}")
-        if eval_environment is environment:
-            raise ValueError("eval_environment must not be the training environment: evaluation would reset it")
-        if environment.offline and not eval_environment:
-            if keep_best:
-                raise ValueError("keep_best needs an environment to evaluate in")
-            eval_interval = None
-        elif not environment.episodic and not environment.offline:
-            if keep_best or eval_environment:
-                raise ValueError("a bandit is scored as it learns, so keep_best and eval_environment do not apply")
-            eval_interval = None
+        self._evaluator = Evaluator(environment, agent, eval_environment, eval_episodes, keep_best, seed)
         self.loop = TrainingLoop(
             environment, agent, feed or default_feed(environment, agent)(environment, agent, seed=seed), metrics
         )
-        self.folder = RunFolder(root_dir)
-        self._eval_environment = eval_environment or (
-            environment.clone(eval_episodes) if environment.episodic else None
-        )
-        self._best = BestPolicy(agent) if keep_best else None
-        self._log_interval, self._eval_interval = log_interval, eval_interval
-        self._eval_episodes, self._final_episodes = eval_episodes, final_episodes
-        self._checkpoint_seconds, self._mode, self._progress, self._seed = checkpoint_seconds, mode, progress, seed
-        self._record, self._start_from = Record(seed), start_from
+        self._replica = replica = self.loop.replica
+        self.folder = RunFolder(root_dir if replica.is_chief else Path(root_dir, "replicas", str(replica.index)))
+        self._log_interval, self._final_episodes = log_interval, final_episodes
+        self._eval_interval = eval_interval if self._evaluator.environment else None
+        self._checkpoint_seconds, self._mode, self._seed = checkpoint_seconds, mode, seed
+        self._record, self._start_from = Record(seed, replicas=replica.count), start_from
+        self._progress = progress and replica.is_chief
         self._loaded: Path | None = None  # The checkpoint that the variables agree with.
         self._chunk: Callable[[tf.Tensor], Any] | None = None
 
@@ -132,30 +114,36 @@ class Trainer:
     @property
     def variables(self) -> dict[str, tf.Variable]:
         """All the state that a checkpoint holds, by name."""
-        return named_variables({**vars(self.loop), "best": self._best})
+        return named_variables({**vars(self.loop), "best": self._evaluator.best})
 
     def run(self, steps: int, config: str | None = None) -> dict[str, Any]:
         """Trains until the run has taken `steps` in all, then exports the policy and scores the export.
 
         `config` is text to keep as `config.gin`. Returns what `summary.json` holds.
         """
+        *_, summary = self.running(steps, config)
+        return summary
+
+    def running(self, steps: int, config: str | None = None) -> Generator[dict[str, Any], bool | None, None]:
+        """`run`, which pauses to yield each logged row, and last the summary. Sending it True ends it early."""
         check_counts(0, steps=steps)
         self._compile()
         with self.folder.claimed():
-            if not self.restore():
-                self._begin()
+            self._begin()
             self._note_log()
-            self._record.mode = self._compiler.mode
             if config is not None:
                 self.folder.config.write_text(config, encoding="utf-8")
             if self._progress:
                 start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
-                print(f"{start} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
-            self._train(min(steps, self.loop.feed.last_step))
-            self.export()
+                where = self._device() + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
+                print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
+            yield from self._train(min(steps, self.loop.feed.last_step))
+            if self._replica.is_chief:
+                self.export()
             summary = self._summarise()
             self.folder.write_summary(summary)
-        return summary
+            self._replica.poll(0)  # A worker that left early would look dead to the others.
+        yield summary
 
     def restore(self) -> bool:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
@@ -175,22 +163,22 @@ class Trainer:
     def export(self, path: str | Path | None = None) -> None:
         """Writes the latest checkpoint's policy, by default to `policy/`. A path that ends in `.tflite` gets LiteRT."""
         self.restore()
-        agent = self.loop.agent
-        with self._best.swapped_in() if self._best else contextlib.nullcontext():
-            export_run(
-                agent.policy,
-                self.loop.environment.schema,
-                path or self.folder.policy,
-                int(agent.train_step_counter),
-                self._seed,
-            )
+        self._evaluator.export(path or self.folder.policy)
 
     def _begin(self) -> None:
-        if self._start_from is not None:
-            if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
-                raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
-            checkpoints.restore(path, self.loop.agent.variables, "agent")
-        self._save()
+        if self.restore() and self._record.replicas != self._replica.count:
+            raise ValueError(
+                f"{self.folder.root} holds a run with {self._record.replicas} replicas, not {self._replica.count}"
+            )
+        checkpoints.in_step(self.folder.checkpoints, self._replica)
+        resumed = self.restore()
+        self._record.mode = self._compiler.mode
+        if not resumed:
+            if self._start_from is not None:
+                if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
+                    raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
+                checkpoints.restore(path, self.loop.agent.variables, "agent")
+            self._save()
 
     def _note_log(self) -> None:
         source = self.loop.environment
@@ -205,16 +193,14 @@ class Trainer:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
             self._compiler = Compiler(self._mode, kept=checkpoints.read_record(path)["mode"] if path else None)
-            if self._eval_interval and self._eval_environment:
-                policy, schema = self.loop.agent.policy, self.loop.environment.schema
-                serve = (RawPolicy(policy, schema) if schema else policy).serve
-                self._rollouts = Rollouts(self._eval_environment, serve, Compiler(self._mode).loop)
+            if self._eval_interval and self._replica.is_chief:
+                self._evaluator.compile(self._mode)
             self._chunk = self.loop.compile(self._compiler)
             self._record.mode = self._compiler.mode
 
-    def _train(self, total: int) -> None:
+    def _train(self, total: int) -> Generator[Row, bool | None, None]:
         rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
-        columns = [*self.loop.figures(), *(["eval_return"] if self._eval_environment else [])]
+        columns = [*self.loop.figures(), *(["eval_return"] if self._evaluator.environment else [])]
         intervals = [self._log_interval, self._eval_interval or self._log_interval]
         with (
             self.folder.logging(columns, rows) as log,
@@ -222,7 +208,8 @@ class Trainer:
             interrupts_held() as interrupted,
         ):
             saved_at = clock = time.perf_counter()
-            while done < total and not interrupted.is_set():
+            halted = False
+            while done < total and not halted:
                 next_row, next_evaluation = ((done // interval + 1) * interval for interval in intervals)
                 stop = min(total, done + length, next_row, next_evaluation, warmup if done < warmup else total)
                 before, done = done, self._advance(stop)
@@ -231,14 +218,20 @@ class Trainer:
                 # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
                 length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
                 row = self.loop.figures()
-                if done >= min(next_row, next_evaluation):
+                if logged := done >= min(next_row, next_evaluation):
                     self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= next_evaluation)
                 show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
-                clock = time.perf_counter()
-                if clock - saved_at >= self._checkpoint_seconds:
+                ended = logged and (yield row)
+                due = time.perf_counter() - saved_at >= self._checkpoint_seconds
+                lengths, dues, ends, stops = self._replica.poll(length, due, bool(ended), interrupted.is_set())
+                length, halted = int(min(lengths)), any(ends + stops)
+                if any(stops):
+                    interrupted.set()
+                if any(dues):
                     self._save()
-                    saved_at = clock = time.perf_counter()
+                    saved_at = time.perf_counter()
+                clock = time.perf_counter()
             if self._loaded is None:
                 self._save()
             # A last row between two intervals stays out of the record, as a longer run would not have it.
@@ -265,12 +258,9 @@ class Trainer:
         return self.steps
 
     def _log(self, log: MetricsLog, row: Row, speed: float, evaluate: bool) -> None:
-        if evaluate:
-            seed = derive_seed(self._seed, f"evaluation at {row['steps']}")
+        if evaluate and self._replica.is_chief:
             with self._naming_the_step():
-                row["eval_return"] = self._rollouts.score(self._eval_episodes, seed)["return_mean"]
-            if self._best:
-                self._best.consider(row["eval_return"])
+                row["eval_return"] = self._evaluator.evaluate(row["steps"])
         self.loop.forget_losses()
         self._record.rows.append(row)
         log.write(row, steps_per_second=speed)
@@ -282,10 +272,8 @@ class Trainer:
         self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, record)
 
     def _summarise(self) -> dict[str, Any]:
-        if self._eval_environment:
-            score = score_export(self.folder.policy, self._eval_environment, self._final_episodes, self._seed)
-        else:
-            score = {name: value for name, value in self.loop.figures().items() if name in self.loop.metrics}
+        score = self._evaluator.score_export(self.folder.policy, self._final_episodes) if self._replica.is_chief else {}
+        score = score or {name: value for name, value in self.loop.figures().items() if name in self.loop.metrics}
         versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium", "numpy")}
         versions |= {"tensorflow": tf.__version__, "python": platform.python_version()}
         return {
@@ -293,11 +281,16 @@ class Trainer:
             "updates": int(self.loop.agent.train_step_counter),
             "seconds": round(self._record.seconds, 3),
             "mode": self._record.mode,
+            "device": self._device(),
+            "replicas": self._replica.count,
             "seed": self._seed,
             **score,
             **({"rows": source.learned_rows} if isinstance(source := self.loop.environment, Log) else {}),
             "versions": versions,
         }
+
+    def _device(self) -> str:
+        return self.loop.agent.train_step_counter.device.partition("device:")[2]
 
     @contextlib.contextmanager
     def _naming_the_step(self) -> Iterator[None]:
@@ -306,10 +299,3 @@ class Trainer:
                 yield
         except Fault as fault:
             raise Fault(f"{fault}, at step {self.steps}") from None
-
-
-def _interface(environment: Environment) -> tuple[Any, Any]:
-    """What the run's export takes and gives."""
-    if schema := environment.schema:
-        return specs.batched(schema.raw_observation_spec()), schema.raw_action_spec()
-    return specs.batched(environment.observation_spec()), environment.action_spec()

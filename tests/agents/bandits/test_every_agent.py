@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import bandit, python, snapshot
+from tests.worlds import bandit, python, run_again, snapshot
 from tfrl.agents import bandits
 from tfrl.environments import CartPole
 from tfrl.environments.bandits import PiecewiseBernoulliEnvironment
@@ -101,9 +101,10 @@ def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
     summary = whole.run(1200)
     assert (summary["mode"], summary["updates"]) == ("xla", 300)
     assert summary["regret_per_decision"] < 0.2  # Uniform play has 0.5, and never adapting 0.4.
-    trainer("parts").run(610)
+    expected = snapshot(whole)
+    run_again(whole, tmp_path / "parts", 610)
     parts.run(1200)
-    np.testing.assert_equal(snapshot(parts), snapshot(whole))
+    np.testing.assert_equal(snapshot(parts), expected)
     for name in ("metrics.csv", "changes.csv"):
         assert (tmp_path / "parts" / name).read_text() == (tmp_path / "whole" / name).read_text()
     with (tmp_path / "whole/changes.csv").open() as file:
@@ -114,7 +115,7 @@ def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
         assert 600 < int(detected[0]["noticed_at"]) < 700
 
     served = tf.saved_model.load(tmp_path / "whole/policy").signatures["serving_default"](observation=tf.ones([50, 1]))
-    chances = whole.loop.agent.policy.probabilities([[1.0]])[0].numpy()
+    chances = parts.loop.agent.policy.probabilities([[1.0]])[0].numpy()
     assert np.argmax(served["predicted_rewards_mean"][0]) == 2
     np.testing.assert_allclose(served["propensity"], chances[served["action"]], atol=1e-6)
 

@@ -64,7 +64,7 @@ class NeuralLinearAgent(LinearThompsonSamplingAgent):
             (self.policy.input_spec, tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float64)), memory
         )
         self._seen = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self._random = RandomStream(seed, "minibatches")
+        self._random = RandomStream(seed, "minibatches", shared=True)
 
     def _learn(self, observation: Any, arm: tf.Tensor, reward: tf.Tensor) -> tf.Tensor:
         predicted = super()._learn(observation, arm, reward)

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfrl import specs
+from tfrl import replicas, specs
 from tfrl.changes import ChangeLog
 from tfrl.environments.base import Environment
 from tfrl.seeding import RandomStream
@@ -27,10 +27,16 @@ class EnvironmentDynamics(Stateful, abc.ABC):
     observation_spec: Any
     action_spec: specs.BoundedTensorSpec
     changes: ChangeLog | None = None
+    seed = 0
 
     @functools.cached_property
     def random(self) -> RandomStream:
-        return RandomStream(0, "dynamics")
+        return RandomStream(self.seed, "dynamics")
+
+    @functools.cached_property
+    def shared_random(self) -> RandomStream:
+        """For the world's own parameters, which the replicas of a run must agree on. Alone, it is `random`."""
+        return self.random if replicas.current().count == 1 else RandomStream(self.seed, "world", shared=True)
 
     @abc.abstractmethod
     def observation(self, t: tf.Tensor) -> Any:
@@ -74,6 +80,9 @@ class NonStationaryStochasticEnvironment(Environment):
         self._random, self.changes = dynamics.random, dynamics.changes
         self.knows_regret = type(dynamics).expected_reward is not EnvironmentDynamics.expected_reward
         self._time = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._stride = self.batch_size * replicas.current().count
+        if dynamics.shared_random is not dynamics.random and seed is not None:
+            dynamics.shared_random.reseed(seed)
         self.reset(seed)
 
     def current_time_step(self) -> TimeStep:
@@ -84,7 +93,7 @@ class NonStationaryStochasticEnvironment(Environment):
         expected = self.batch_size, self._n_arms
         if rewards.shape != expected:
             raise ValueError(f"the dynamics' reward must have shape [B,A] = {expected}; got {rewards.shape}")
-        self._time.assign_add(self.batch_size)
+        self._time.assign_add(self._stride)
         batch = [self.batch_size]
         return TimeStep(tf.fill(batch, StepType.LAST), self._taken(rewards, action), tf.zeros(batch), self._reset())
 

@@ -9,7 +9,6 @@ from tfrl.changes import ChangeLog
 from tfrl.environments.bandits.base import EnvironmentDynamics, NonStationaryStochasticEnvironment, arms_spec
 from tfrl.environments.bandits.distributions import Distribution, checked_shape, draw, draw_shape
 from tfrl.faults import check
-from tfrl.seeding import RandomStream
 
 _FOREVER = 2.0**60  # An interval longer than this, infinity included, is cut to it, to fit in int64.
 
@@ -32,9 +31,9 @@ class _LinearDynamics(EnvironmentDynamics):
             self._noise_draws = [self.batch_size] if axes else [self.batch_size, arms]
         self.observation_spec, self.action_spec = tf.TensorSpec([features], contexts.dtype), arms_spec(arms)
         self._contexts, self._new_weights, self._new_offsets, self._noise = contexts, weights, offsets, noise
-        self.random = RandomStream(seed, "dynamics")
-        self.weights = tf.Variable(draw(weights, self.random), trainable=False)
-        self.offsets = tf.Variable(draw(offsets, self.random), trainable=False)
+        self.seed = seed
+        self.weights = tf.Variable(draw(weights, self.shared_random), trainable=False)
+        self.offsets = tf.Variable(draw(offsets, self.shared_random), trainable=False)
 
     def observation(self, t: tf.Tensor) -> tf.Tensor:
         return draw(self._contexts, self.random)
@@ -85,14 +84,14 @@ class PiecewiseStationaryDynamics(_LinearDynamics):
                 lambda end: end <= t, lambda end: [end + self._interval()], [self.interval_end.value()]
             )
             self.interval_end.assign(end)
-            self.weights.assign(draw(self._new_weights, self.random))
-            self.offsets.assign(draw(self._new_offsets, self.random))
+            self.weights.assign(draw(self._new_weights, self.shared_random))
+            self.offsets.assign(draw(self._new_offsets, self.shared_random))
             self.changes.record(t, t)
 
         tf.cond(t >= self.interval_end, begin_piece, lambda: None)
 
     def _interval(self) -> tf.Tensor:
-        length = tf.cast(draw(self._intervals, self.random), tf.float64)
+        length = tf.cast(draw(self._intervals, self.shared_random), tf.float64)
         check(~tf.math.is_nan(length), "interval_distribution drew NaN")
         return tf.maximum(tf.cast(tf.clip_by_value(length, 1, _FOREVER), tf.int64), 1)
 
@@ -122,10 +121,10 @@ class _DriftingDynamics(_LinearDynamics):
         self._angles = angles
 
     def _move_to(self, t: tf.Tensor) -> None:
-        first, second = tf.unstack(self.random.normal([2, self.weights.shape[0], 1]))
+        first, second = tf.unstack(self.shared_random.normal([2, self.weights.shape[0], 1]))
         first = tf.math.l2_normalize(first)
         plane = tf.concat([first, tf.math.l2_normalize(second - first * tf.reduce_sum(first * second))], axis=1)
-        angle = tf.cast(draw(self._angles, self.random), tf.float32)
+        angle = tf.cast(draw(self._angles, self.shared_random), tf.float32)
         cos, sin = tf.cos(angle), tf.sin(angle)
         turn = tf.stack([[cos - 1, -sin], [sin, cos - 1]])
         self.weights.assign_add(plane @ (turn @ tf.matmul(plane, self.weights, transpose_a=True)))

@@ -1,0 +1,106 @@
+import html.parser
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tfrl.bin.cli import main
+from tfrl.sweeps import results, trials
+from tfrl.training import experiment
+
+
+def planned(**options):
+    return trials.plan(Path("root"), ["qrdqn_cartpole"], [], **{"seeds": [0]} | options)
+
+
+def test_a_grid_keeps_gin_s_text_and_more_samples_keep_the_earlier_trials():
+    grid = planned(seeds=[0, 1], grid=["A.b=[(1, 2), @x/Y(), 'é,/..']", "C.d = [%M]"])
+    assert [trial.bindings for trial in grid[::2]] == [
+        (f"A.b = {x}", "C.d = %M") for x in ("(1, 2)", "@x/Y()", "'é,/..'")
+    ]
+    assert {len(trial.folder.parts) for trial in grid} == {3}
+    few, many = (planned(draws=["A.b=loguniform(1e-4, 1e-2)"], samples=n) for n in (3, 200))
+    logs = np.log10([float(trial.bindings[0].split()[-1]) for trial in many])
+    assert many[:3] == few
+    np.testing.assert_allclose(np.quantile(logs, [0, 0.5, 1]), [-4, -3, -2], atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"grid": ["A.b=1,2"]}, "needs a list"),
+        ({"grid": ["A.b=[]"]}, "would have 0"),
+        ({"grid": ["A.b=[1]", "A.b=[2]"]}, "searched twice"),
+        ({"draws": ["A.b=loguniform(0, 1)"]}, "above 0"),
+        ({"draws": ["A.b=choice(1)"], "samples": 10**9}, "1 to 10,000 trials"),
+    ],
+)
+def test_a_bad_search_is_named(options, cause):
+    with pytest.raises(ValueError, match=cause):
+        planned(**options)
+
+
+def test_a_failed_trial_stops_no_other_and_the_same_command_does_only_what_is_left(tmp_path):
+    flags = ["--gin_file=linucb_piecewise", f"--root_dir={tmp_path}/sweep", "--steps=800", "--seeds=3", "--cpus=2"]
+    command = [sys.executable, "-m", "tfrl", "sweep", *flags]
+    done = subprocess.run([*command, "--grid=LinearUCBAgent.alpha=[-1, 2]"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (
+        2,
+        "tfrl sweep: 1 failed, 1 finished. Each trial.json has the cause",
+    )
+    assert "alpha must be a number" in done.stdout
+    again = subprocess.run([*command, "--grid=LinearUCBAgent.alpha=[2]"], capture_output=True, text=True, check=True)
+    assert again.stdout.startswith("1 finished.")
+    experiment.train(tmp_path / "alone", ["linucb_piecewise"], ["LinearUCBAgent.alpha=2"], seed=3, steps=800)
+    swept, alone = (
+        json.loads(next(tmp_path.glob(f"{x}/summary.json")).read_text()) for x in ("sweep/*/seed-3", "alone")
+    )
+    assert swept["regret_per_decision"] == pytest.approx(alone["regret_per_decision"], 1e-5)
+
+
+def write_run(folder, score, seed, binding=None):
+    folder.mkdir(parents=True)
+    (folder / "metrics.csv").write_text(f"steps,eval_return,train_return\n10,0,1\n20,,1\n30,{score},1\n")
+    (folder / "summary.json").write_text(json.dumps({"steps": 30, "seconds": 0.01, "return_mean": score, "seed": seed}))
+    if binding:
+        (folder / "config.gin").write_text(f"Run.seed = {seed}\nA.same = 1\nA.b = {binding}\n")
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = set(), []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_a_report_groups_seeds_shows_what_differs_and_keeps_text_as_text(tmp_path):
+    for seed, score in enumerate([0, 1, 2, 3, 4, 5, 9, 1000]):
+        write_run(tmp_path / f"<b>{seed}", score, seed, "'<script>$^$'")
+    write_run(tmp_path / "deep/other", 77, 0, "2")
+    assert main(["report", str(tmp_path)]) == main(["report", str(tmp_path)]) == 0
+    page = Page(tmp_path / "report.html")
+    assert not page.tags & {"script", "b", "link"}
+    assert {"3.5", "77", "3,000", "A.b", "'<script>$^$'", "<b>7"} <= set(page.texts)
+    assert not {"A.same", "Run.seed"} & set(page.texts)
+    (tmp_path / "report.png").write_text("mine")
+    assert main(["report", str(tmp_path)]) == main(["report", str(tmp_path / "nothing")]) == 2
+
+
+def test_runs_from_python_are_grouped_by_their_names(tmp_path):
+    for name, seed in [("a-0", 0), ("a-1", 1), ("b-1", 1), ("width-64", 4), ("width-65", 5)]:
+        write_run(tmp_path / name, 1, seed)
+    assert list(map(len, results.groups([tmp_path]))) == [2, 1, 1, 1]
+
+
+def test_the_interval_of_the_interquartile_mean_covers_the_truth():
+    _, low, high = results.interquartile_mean(np.random.default_rng(0).normal(size=(20, 300)))
+    assert 0.88 < np.mean((low < 0) & (high > 0)) < 0.99

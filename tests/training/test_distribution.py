@@ -1,0 +1,112 @@
+"""Two replicas on two logical CPUs, and two workers on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tests.worlds import EXPERIENCE, small_agent, snapshot
+from tfrl.agents import PPOAgent
+from tfrl.environments import Acrobot, CartPole
+from tfrl.networks.normalizer import Normalizer
+from tfrl.training import checkpoints, experiment
+from tfrl.training.distribution import Replicas
+
+
+@pytest.fixture
+def pair():
+    return Replicas(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]))
+
+
+def weights(model):
+    return [weight.numpy() for weight in model.weights]
+
+
+def test_a_batch_of_64_splits_in_two_and_the_update_is_the_one_device_update(pair):
+    def made():
+        return small_agent(Acrobot(), n_step_update=1, optimizer="sgd", gradient_clipping=0.5)
+
+    rows = np.sort(np.random.default_rng(0).integers(8, size=64) % 4)  # So all the boundary steps are in one half.
+    batch, alone, agents = tf.nest.map_structure(lambda x: tf.gather(x, rows), EXPERIENCE), made(), pair.build(made)
+    halves = [tf.nest.map_structure(lambda x, i=i: tf.split(x, 2)[i], batch) for i in range(2)]
+    losses = pair.run(
+        lambda job: tf.function(job[0].train, autograph=False)(job[1]).loss, list(zip(agents, halves, strict=True))
+    )
+    np.testing.assert_allclose(losses, [alone.train(batch).loss] * 2, 1e-5)
+    for expected, first, second in zip(*(weights(agent.q_network) for agent in (alone, *agents)), strict=True):
+        np.testing.assert_allclose(first, expected, atol=1e-7)
+        np.testing.assert_equal(second, first)
+    assert [agent.train_step_counter.device[-5:] for agent in agents] == ["CPU:0", "CPU:1"]
+    assert pair.build(lambda: tfrl.ReplayFeed(Acrobot(), alone, batch_size=64)._shape[0]) == [32, 32]
+    with pytest.raises(ValueError, match="batch_size must divide among the 2 replicas"):
+        pair.build(lambda: tfrl.ReplayFeed(Acrobot(), alone, batch_size=7))
+
+
+def test_a_normalizer_has_the_moments_of_every_replica_s_rows(pair):
+    rows, normalizers = np.random.default_rng(0).normal(5, 2, (7, 3)), pair.build(lambda: Normalizer([3]))
+    pair.run(
+        lambda job: job[0].update(job[1], tf.ones(len(job[1]))),
+        list(zip(normalizers, map(tf.constant, (rows[:2], rows[2:])), strict=True)),
+    )
+    for normalizer in normalizers:
+        np.testing.assert_allclose([normalizer.mean, normalizer.variance], [rows.mean(axis=0), rows.var(axis=0)])
+
+
+def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that_all_have(pair, tmp_path):
+    def made():
+        env = CartPole(batch_size=3, time_limit=20)
+        agent = PPOAgent(env.time_step_spec(), env.action_spec(), hidden_units=(8,))
+        options = {"eval_interval": None, "final_episodes": 2, "progress": False}
+        return tfrl.Trainer(env, agent, tmp_path, feed=tfrl.RolloutFeed(env, agent, length=5), **options)
+
+    trainers = pair.build(made)
+    for steps in (120, 300):
+        assert pair.run(lambda trainer, steps=steps: trainer.run(steps), trainers)[0]["replicas"] == 2
+    chief, other = (snapshot(trainer) for trainer in trainers)
+    differing = {name for name in chief if not np.array_equal(chief[name], other[name])}
+    assert "environment/_state/_values" in differing
+    assert all("_random" in name for name in differing if name.startswith("agent"))
+    assert not (tmp_path / "replicas/1/policy").exists()
+
+    checkpoints.latest(tmp_path / "replicas/1/checkpoints").unlink()
+    pair.run(lambda trainer: trainer.run(300), trainers)
+    np.testing.assert_equal([snapshot(trainer) for trainer in trainers], [chief, other])
+    with pytest.raises(ValueError, match="a run with 2 replicas, not 1"):
+        made().run(400)
+
+
+def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path):
+    run = experiment.configure(["linucb_piecewise"], ["Trainer.progress = False"])
+    trainers = pair.build(lambda: run.build(tmp_path))
+    summary, _ = pair.run(lambda trainer: trainer.run(4000), trainers)
+    envs, agents = zip(*((trainer.loop.environment, trainer.loop.agent) for trainer in trainers), strict=True)
+    np.testing.assert_equal(*(env.dynamics.weights.numpy() for env in envs))
+    assert not np.array_equal(*(env.current_time_step().observation for env in envs))
+    np.testing.assert_equal(*(agent.policy.belief.weights.numpy() for agent in agents))
+    assert summary["updates"] == 4000 / (2 * envs[0].batch_size)
+
+
+WORKER = ["train", "--gin_file=qrdqn_cartpole", "--gin_param=Run.strategy='multi_worker'", "--steps=1200"]
+
+
+def test_two_workers_end_with_the_same_weights(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}
+    command = [sys.executable, "-m", "tfrl", *WORKER, f"--root_dir={tmp_path}"]
+    configs = (json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2))
+    workers = [subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}) for config in configs]
+    try:
+        assert [worker.wait(200) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    files = [h5py.File(checkpoints.latest(folder / "checkpoints")) for folder in (tmp_path, tmp_path / "replicas/1")]
+    np.testing.assert_equal(*(file["variables/agent/q_network/0"][()] for file in files))
+    assert json.loads((tmp_path / "summary.json").read_text())["updates"] == 50

@@ -1,0 +1,99 @@
+"""Run folders, read and grouped by their settings, with statistics over their seeds (Agarwal et al., 2021)."""
+
+import collections
+import csv
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from tfrl.training import bindings, curve
+
+_CURVES = {
+    "eval_return": "return",
+    "train_return": "return",
+    "regret_per_decision": "regret",
+    "reward_per_decision": "reward",
+    "loss": "loss",
+}
+_FINALS = ("return_mean", "regret_per_decision", "reward_per_decision")
+_IGNORED = {"Run.seed", "Run.steps", "Trainer.progress"}
+
+
+class Run(NamedTuple):
+    folder: Path
+    settings: dict[str, str]
+    rows: list[dict[str, float | None]]
+    summary: dict[str, Any]
+
+    def curve(self) -> tuple[str, np.ndarray, np.ndarray]:
+        """What is plotted, the steps, and its values."""
+        for column, label in _CURVES.items():
+            steps, values = (curve.between_rows if column.endswith("decision") else curve.series)(self.rows, column)
+            if len(steps):
+                return label, steps, values
+        return "", np.zeros(0), np.zeros(0)
+
+    def score(self) -> float | None:
+        return next((self.summary[name] for name in _FINALS if self.summary.get(name) is not None), None)
+
+
+def groups(paths: Sequence[Path]) -> list[list[Run]]:
+    """The runs in or below `paths`. Those in a group differ only in their seed, and in where they stopped."""
+    folders = {file.parent.resolve() for path in paths for file in path.rglob("metrics.csv")}
+    folders = {
+        x
+        for x in folders
+        if x.parent.name != "replicas" and any((x / name).exists() for name in ("checkpoints", "summary.json"))
+    }
+    if not folders:
+        raise FileNotFoundError(f"there is no run in or below {', '.join(map(str, paths))}")
+    grouped = collections.defaultdict(list)
+    for run in map(_read, sorted(folders)):
+        # A run made from Python has no config, so only a name that ends in its seed says which others are like it.
+        unseeded = re.sub(rf"(?<!\d){run.summary.get('seed')}$", "", str(run.folder))
+        grouped[tuple(sorted(run.settings.items())) or unseeded].append(run)
+    return list(grouped.values())
+
+
+def interquartile_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Along the first axis, with a 95% percentile bootstrap interval. One seed has no interval, so NaN."""
+
+    def statistic(x: np.ndarray, axis: int) -> np.ndarray:
+        return stats.trim_mean(x, 0.25, axis)
+
+    centre = statistic(values, 0)
+    if len(values) < 2:
+        return centre, centre * np.nan, centre * np.nan
+    interval = stats.bootstrap([values], statistic, n_resamples=2000, batch=200, method="percentile", rng=0)
+    return centre, interval.confidence_interval.low, interval.confidence_interval.high
+
+
+def mean_curve(runs: Sequence[Run]) -> tuple[np.ndarray, ...]:
+    """Steps, and `interquartile_mean` there, as far as every run with a curve got."""
+    curves = [(steps, values) for _, steps, values in map(Run.curve, runs) if len(steps)]
+    end = min(steps[-1] for steps, _ in curves)
+    grid = np.linspace(min(end, max(steps[0] for steps, _ in curves)), end, 100)
+    return grid, *interquartile_mean(np.array([np.interp(grid, *each) for each in curves]))
+
+
+def _read(folder: Path) -> Run:
+    config, summary = folder / "config.gin", folder / "summary.json"
+    try:
+        bound = bindings.values(config.read_text("utf-8-sig")) if config.exists() else {}
+        with (folder / "metrics.csv").open(newline="", encoding="utf-8-sig") as file:
+            table = csv.DictReader(file)
+            if table.fieldnames and "steps" not in table.fieldnames:
+                raise ValueError("metrics.csv has no column 'steps', between commas")
+            rows = [
+                {name: float(row[name]) if row.get(name) else None for name in ("steps", *_CURVES)} for row in table
+            ]
+        final = json.loads(summary.read_bytes()) if summary.exists() else {}
+    except (ValueError, SyntaxError) as error:
+        raise ValueError(f"cannot read the run in {folder}: {error}") from None
+    settings = {str(name): value for name, value in bound.items() if str(name) not in _IGNORED}
+    return Run(folder, settings, [row for row in rows if row["steps"]], final)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.worlds import python
 from tfrl.bin.cli import main
 from tfrl.sweeps import results, trials
 from tfrl.training import experiment
@@ -43,22 +44,27 @@ def test_a_bad_search_is_named(options, cause):
         planned(**options)
 
 
-def test_a_failed_trial_stops_no_other_and_the_same_command_does_only_what_is_left(tmp_path):
-    flags = ["--gin_file=linucb_piecewise", f"--root_dir={tmp_path}/sweep", "--steps=800", "--seeds=3", "--cpus=2"]
-    command = [sys.executable, "-m", "tfrl", "sweep", *flags]
-    done = subprocess.run([*command, "--grid=LinearUCBAgent.alpha=[-1, 2]"], capture_output=True, text=True)
+def test_a_failed_trial_stops_no_other_a_bad_one_is_cut_short_and_only_what_is_left_runs_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 2}')  # So the trials run in turn, on any machine.
+    flags = ["--gin_file=linucb_piecewise", f"--root_dir={tmp_path}/sweep", "--steps=800", "--seeds=3"]
+    command = [sys.executable, "-m", "tfrl", "sweep", *flags, "--scheduler=asha", "--cpus=2"]
+    done = subprocess.run(
+        [*command, "--grid=LinearUCBAgent.exploration_floor=[-1, 0.1, 1]"], capture_output=True, text=True
+    )
     assert (done.returncode, done.stderr.splitlines()[-1]) == (
         2,
-        "tfrl sweep: 1 failed, 1 finished. Each trial.json has the cause",
+        "tfrl sweep: 1 failed, 1 finished, 1 stopped. Each trial.json has the cause",
     )
-    assert "alpha must be a number" in done.stdout
-    again = subprocess.run([*command, "--grid=LinearUCBAgent.alpha=[2]"], capture_output=True, text=True, check=True)
-    assert again.stdout.startswith("1 finished.")
-    experiment.train(tmp_path / "alone", ["linucb_piecewise"], ["LinearUCBAgent.alpha=2"], seed=3, steps=800)
-    swept, alone = (
-        json.loads(next(tmp_path.glob(f"{x}/summary.json")).read_text()) for x in ("sweep/*/seed-3", "alone")
+    assert "exploration_floor must be a number" in done.stdout
+    assert python(*command[1:], "--grid=LinearUCBAgent.exploration_floor=[0.1, 1]").startswith("1 finished, 1 stopped.")
+    experiment.train(
+        tmp_path / "alone", ["linucb_piecewise"], ["LinearUCBAgent.exploration_floor=0.1"], seed=3, steps=800
+    )
+    swept, stopped, alone = (
+        json.loads(next(tmp_path.glob(f"{x}/summary.json")).read_text()) for x in ("*/*-0.1_*/*", "*/*r-1_*/*", "alone")
     )
     assert swept["regret_per_decision"] == pytest.approx(alone["regret_per_decision"], 1e-5)
+    assert stopped["steps"] < 400
 
 
 def write_run(folder, score, seed, binding=None):

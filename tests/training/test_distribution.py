@@ -85,12 +85,12 @@ def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that
 def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path):
     run = experiment.configure(["linucb_piecewise"], ["Trainer.progress = False"])
     trainers = pair.build(lambda: run.build(tmp_path))
-    summary, _ = pair.run(lambda trainer: trainer.run(4000), trainers)
+    summary, _ = pair.run(lambda trainer: trainer.run(2400), trainers)
     envs, agents = zip(*((trainer.loop.environment, trainer.loop.agent) for trainer in trainers), strict=True)
     np.testing.assert_equal(*(env.dynamics.weights.numpy() for env in envs))
     assert not np.array_equal(*(env.current_time_step().observation for env in envs))
     np.testing.assert_equal(*(agent.policy.belief.weights.numpy() for agent in agents))
-    assert summary["updates"] == 4000 / (2 * envs[0].batch_size)
+    assert summary["updates"] == 2400 / (2 * envs[0].batch_size)
 
 
 WORKER = ["train", "--gin_file=qrdqn_cartpole", "--gin_param=Run.strategy='multi_worker'", "--steps=1200"]

@@ -47,14 +47,14 @@ def _sweep(args: argparse.Namespace) -> None:
         detail = outcome.get("error") or ", ".join(f"{name} {x:.4g}" for name, x in outcome.get("figures", {}).items())
         print(f"{trial.folder.relative_to(root)}: {outcome['state']}. {' '.join(detail.split())[:300]}", flush=True)
 
-    if left := [trial for trial in planned if trial.outcome()["state"] in ("waiting", "failed")]:
+    if left := [trial for trial in planned if trial.outcome()["state"] not in ("finished", "stopped")]:
         with cluster.connected(args.address):
             from tfrl.sweeps import tuning
 
             tuning.run(root, left, args.scheduler, {"CPU": args.cpus, "GPU": args.gpus}, show)
     counts = collections.Counter(trial.outcome()["state"] for trial in planned)
     tally = ", ".join(f"{count} {state}" for state, count in sorted(counts.items()))
-    if counts["waiting"]:
+    if counts["waiting"] or counts["stopping"]:
         raise KeyboardInterrupt(f"Stopped, with {tally}. Run it again to go on.")
     if counts["failed"]:
         raise ValueError(f"{tally}. Each trial.json has the cause")

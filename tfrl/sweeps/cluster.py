@@ -18,6 +18,7 @@ def private_ray(local: bool = True) -> Iterator[None]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     if local:  # Despite its name, this is what makes Ray use loopback on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        os.environ.setdefault("RAY_worker_niceness", "0")  # Or any other busy process would starve the trials.
     from ray._private import node, ray_constants
 
     if local and ray_constants.ENABLE_RAY_CLUSTER:

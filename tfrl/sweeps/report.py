@@ -22,7 +22,7 @@ _PAGE = """<!doctype html>
 <style>
 body {{ font: 15px system-ui, sans-serif; margin: 2em auto; max-width: 64em; padding: 0 1em }}
 img {{ max-width: 100% }} div {{ overflow-x: auto }} table {{ border-collapse: collapse }}
-th, td {{ border-bottom: 1px solid #ccc; padding: .3em .8em; text-align: left }}
+th, td {{ border-bottom: 1px solid #ccc; padding: .3em .8em; text-align: left; white-space: nowrap }}
 </style>
 <h1>{count} runs</h1>
 <p>A group's runs differ only in their seed. Lines and scores are interquartile means, with 95% bootstrap intervals over
@@ -43,17 +43,16 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
     for path in (page, page.with_suffix(".png")):
         if path.exists() and _MARK.encode() not in path.read_bytes():
             raise FileExistsError(f"{path} exists, and is not an earlier report")
-    settings = [runs[0].settings for runs in found]
-    differing = sorted({name for each in settings for name in each if len({x.get(name) for x in settings}) > 1})
+    differing = _differing(found)
     base = Path(os.path.commonpath([run.folder.parent for runs in found for run in runs]))
-    picture = _picture(named, differing)
+    picture = _picture(named)
     text = _PAGE.format(
         mark=_MARK,
         most=_MOST_CURVES,
         count=sum(map(len, found)),
         picture=base64.b64encode(picture).decode(),
         scores=_table(
-            ["", "runs", "of", "score", "95% interval", "steps", "steps a second"],
+            ["", "runs", "measure", "score", "95% interval", "steps", "steps a second"],
             [[name, *_figures(runs)] for name, runs in named.items()],
         ),
         settings=_table(
@@ -76,6 +75,12 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
         with written_whole(path) as file:
             file.write(content)
     return page
+
+
+def _differing(found: Sequence[Sequence[Run]]) -> list[str]:
+    """A class that only some groups use shows in the binding that names it, and not in all of its own."""
+    settings = [runs[0].settings for runs in found]
+    return sorted({name for each in settings for name in each if len({x[name] for x in settings if name in x}) > 1})
 
 
 def _scores(runs: Sequence[Run]) -> np.ndarray:
@@ -118,13 +123,15 @@ def _table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:
     return f"<div><table>{line('th', header)}{''.join(line('td', row) for row in rows)}</table></div>"
 
 
-def _picture(named: dict[str, list[Run]], differing: Sequence[str]) -> bytes:
+def _picture(named: dict[str, list[Run]]) -> bytes:
     kinds = {name: max(run.curve()[0] for run in runs) for name, runs in named.items()}
     panels = sorted(set(kinds.values()) - {""})
     figure = Figure(figsize=(9, 4.5 * max(1, len(panels))), layout="constrained")
     for place, kind in enumerate(panels, 1):
         axes = figure.add_subplot(len(panels), 1, place, xlabel="steps", ylabel=kind)
-        for name in [name for name in named if kinds[name] == kind][:_MOST_CURVES]:
+        drawn = [name for name in named if kinds[name] == kind][:_MOST_CURVES]
+        differing = _differing([named[name] for name in drawn])
+        for name in drawn:
             steps, centre, low, high = mean_curve(named[name])
             about = ", ".join(f"{x.rpartition('.')[2]} {named[name][0].settings.get(x)}" for x in differing)
             label = f"{name}: {about}" if 0 < len(about) <= 50 else name

@@ -34,7 +34,7 @@ class Trial:
     flags: dict[str, Any]
 
     def outcome(self) -> dict[str, Any]:
-        """`state` is "finished", "stopped" or "failed"; or "waiting", as it is again once the command has changed."""
+        """`state` is "waiting", "stopping", "stopped", "finished" or "failed". Another command makes it wait again."""
         path = self.folder / "trial.json"
         stored = json.loads(path.read_bytes()) if path.exists() else {}
         return stored if stored.get("command") == self._command() else {"state": "waiting"}

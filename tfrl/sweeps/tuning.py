@@ -16,10 +16,25 @@ from tfrl.sweeps.trials import Trial
 
 _RETRIES = 5
 _SCORES = {"eval_return": 1, "return_mean": 1, "regret_per_decision": -1, "reward_per_decision": 1}
-_SCHEDULERS: dict[str, Callable[..., Any]] = {
-    "asha": lambda **by: schedulers.ASHAScheduler(max_t=1000, grace_period=20, reduction_factor=2, **by),
-    "median": lambda **by: schedulers.MedianStoppingRule(grace_period=20, **by),
-}
+
+
+class _Gently(schedulers.TrialScheduler):
+    """Asks a trial to stop, through its folder. Tune would end its process before it had saved and exported."""
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
+            trial.config["trial"].record("stopping")
+        return self.CONTINUE
+
+
+class _Halving(_Gently, schedulers.ASHAScheduler):
+    def __init__(self) -> None:
+        super().__init__("percent", "score", "max", max_t=1000, grace_period=20, reduction_factor=2)
+
+
+class _Median(_Gently, schedulers.MedianStoppingRule):
+    def __init__(self) -> None:
+        super().__init__("percent", "score", "max", grace_period=20)
 
 
 def run(
@@ -38,9 +53,7 @@ def run(
 
     class Recorder(tune.Callback):
         def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-            if (ours := trial.config["trial"]).outcome()["state"] == "waiting":
-                ours.record("stopped", figures=trial.last_result.get("figures", {}))
-            on_end(ours)
+            on_end(trial.config["trial"])
 
         def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
             trial.config["trial"].record("failed", error=f"its process was lost {_RETRIES + 1} times")
@@ -56,9 +69,7 @@ def run(
             tune.with_resources(_Runner, resources),
             param_space={"trial": tune.grid_search(list(trials)), **shared},
             tune_config=tune.TuneConfig(
-                scheduler=_SCHEDULERS[scheduler](time_attr="percent", metric="score", mode="max")
-                if scheduler
-                else None,
+                scheduler={"asha": _Halving, "median": _Median}[scheduler]() if scheduler else None,
                 reuse_actors=True,  # Importing TensorFlow takes a third of a short run.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
@@ -83,15 +94,19 @@ class _Runner(tune.Trainable):
     def step(self) -> dict[str, Any]:
         """Runs up to the next score that a scheduler could act on, or to the end."""
         try:
-            for row in self._rows or self._start():
+            stopping = self._rows is not None and self._trial.outcome()["state"] == "stopping"
+            rows = self._rows or self._start()
+            while row := rows.send(stopping or None):
                 figures = {name: row[name] for name in _SCORES if row.get(name) is not None}
                 score = next(({"score": _SCORES[name] * value} for name, value in figures.items()), {})
-                result = {"percent": 100 * row["steps"] / max(1, self._steps), "figures": figures} | score
+                result = {"percent": 100 * row["steps"] / max(1, self._steps)} | score
                 if "versions" in row:
-                    self._trial.record("finished", figures=figures)
+                    self._trial.record(
+                        "stopped" if stopping and row["steps"] < self._steps else "finished", figures=figures
+                    )
                     self._rows = None
                     return result | {"done": True}
-                if score and self.config["pauses"]:
+                if score and self.config["pauses"] and not stopping:
                     return result
         except BlockingIOError:  # The process that had this trial before has not quite gone, so Tune is to try again.
             raise
@@ -101,7 +116,7 @@ class _Runner(tune.Trainable):
         return {"percent": 0, "done": True}
 
     def cleanup(self) -> None:
-        """A trial that was stopped early is saved and exported like any other."""
+        """After Ctrl-C, the trial saves where it stands."""
         if self._rows is not None:
             self._rows.send(True)
             self._rows = None

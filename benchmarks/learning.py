@@ -25,7 +25,13 @@ class Task(NamedTuple):
 
 
 def on_gymnasium(gymnasium_id: str, target: float, config: str) -> Task:
-    return Task(gymnasium_id, target, None, config, (f"GymnasiumEnvironment.id_or_factory = {gymnasium_id!r}",))
+    return Task(
+        gymnasium_id,
+        target,
+        None,
+        config,
+        (f"GymnasiumEnvironment.id_or_factory = {gymnasium_id!r}", "Run.threads = 1"),
+    )
 
 
 TASKS = {

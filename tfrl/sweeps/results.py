@@ -86,7 +86,8 @@ def _read(folder: Path) -> Run:
     try:
         bound = bindings.values(config.read_text("utf-8-sig")) if config.exists() else {}
         with (folder / "metrics.csv").open(newline="", encoding="utf-8-sig") as file:
-            table = csv.DictReader(file)
+            table = csv.DictReader(file, skipinitialspace=True)
+            table.fieldnames = ["_".join(name.lower().split()) for name in table.fieldnames or ()]
             if table.fieldnames and "steps" not in table.fieldnames:
                 raise ValueError("metrics.csv has no column 'steps', between commas")
             rows = [

@@ -5,16 +5,18 @@ from pathlib import Path
 import numpy as np
 
 from tfrl.files import written_whole
+from tfrl.logs.reading import mapped
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+_BLOCK = 2**18
 
 
 def row_hashes(observation: np.ndarray, *outcome: np.ndarray) -> np.ndarray:
     """uint64 [2, rows]: of each observation, and of each whole row. Values of arrays [rows, ...] count as float32."""
-    hashes = np.zeros((2, len(observation)), np.uint64)
+    hashes = mapped((2, len(observation)), np.uint64)
     for number, part in enumerate((observation, *outcome)):
         flat = part.reshape(len(part), -1)
-        keys, rows = np.random.PCG64(number).random_raw(flat.shape[1]) | np.uint64(1), 1 + 2**18 // (flat.shape[1] + 1)
+        keys, rows = np.random.PCG64(number).random_raw(flat.shape[1]) | np.uint64(1), 1 + _BLOCK // (flat.shape[1] + 1)
         for start in range(0, len(flat), rows):
             bits = (flat[start : start + rows] + np.float32(0)).astype(np.float32, copy=False).view(np.uint32)
             hashes[min(number, 1) :, start : start + rows] += bits @ keys
@@ -59,5 +61,9 @@ def digest(hashes: np.ndarray) -> str:
 
 def _digest(hashes: np.ndarray) -> np.uint64:
     """It depends on the rows' order."""
-    places = np.arange(1, 2 * len(hashes), 2, dtype=np.uint64)
-    return np.dot(hashes ^ (hashes >> np.uint64(29)), np.multiply(places, _MIX, out=places))
+    total = np.zeros(1, np.uint64)
+    for start in range(0, len(hashes), _BLOCK):
+        block = hashes[start : start + _BLOCK]
+        places = 2 * np.arange(start, start + len(block), dtype=np.uint64) + np.uint64(1)
+        total += np.dot(block ^ (block >> np.uint64(29)), places * _MIX)
+    return total[0]

@@ -42,7 +42,7 @@ class Driver:
     def compile_parts(self) -> bool:
         """`tfrl.function` asks this. A graph around a Python environment costs more than an XLA call on each side."""
         if self.env.in_python:
-            self._act, self._react = function(self._act), function(self._react)  # type: ignore[method-assign]
+            self.act, self._react = function(self.act), function(self._react)  # type: ignore[method-assign]
         return self.env.in_python
 
     def _run(
@@ -51,7 +51,7 @@ class Driver:
         """Steps until a limit is reached. An episode counts once the next one has begun."""
 
         def step(_: Any, left: tf.Tensor, time_step: TimeStep | None, state: Any) -> tuple[Any, ...]:
-            chosen = self._act(time_step, state)
+            chosen = self.act(time_step, state)
             return self._react(left, time_step, chosen, self.env.exchange(chosen.action))
 
         limits = [max_steps, max_episodes, math.inf if iterations is None else iterations]
@@ -66,7 +66,7 @@ class Driver:
         start = tf.reduce_all(left > 0), left, time_step or self.env.current_time_step(), policy_state
         return tuple(tf.while_loop(lambda more, *_: more, step, start)[2:])
 
-    def _act(self, time_step: TimeStep | None, state: Any) -> PolicyStep:
+    def act(self, time_step: TimeStep | None = None, state: Any = ()) -> PolicyStep:
         chosen = self.policy.action(time_step or self.env.current_time_step(), state)
         return chosen._replace(action=self.env.check_action(chosen.action))
 

@@ -15,6 +15,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.scopes import holding
+
 
 class Fault(ValueError):
     """A value that no result can be trusted after, such as a NaN reward."""
@@ -27,13 +29,8 @@ class FaultLog:
         self._messages: list[str] = []
         self._first = tf.Variable(-1, dtype=tf.int64, trainable=False)
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        token = _recording.set(self)
-        try:
-            yield
-        finally:
-            _recording.reset(token)
+    def recording(self) -> contextlib.AbstractContextManager[None]:
+        return holding(_recording, self)
 
     def record(self, holds: tf.Tensor, message: str) -> None:
         self._first.assign(tf.where(self.clean() & ~holds, tf.constant(len(self._messages), tf.int64), self._first))
@@ -54,14 +51,9 @@ _recording: contextvars.ContextVar[FaultLog | None] = contextvars.ContextVar("fa
 _checking = contextvars.ContextVar("checking", default=True)
 
 
-@contextlib.contextmanager
-def unchecked() -> Iterator[None]:
+def unchecked() -> contextlib.AbstractContextManager[None]:
     """What is traced inside is for a runtime that cannot assert."""
-    token = _checking.set(False)
-    try:
-        yield
-    finally:
-        _checking.reset(token)
+    return holding(_checking, False)
 
 
 _raised: list[Exception] = []

@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfrl.execution import Compiler
+from tfrl.scopes import holding
 
 
 class Replica:
@@ -31,12 +32,8 @@ class Replica:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            with tf.device(self.device):
-                yield
-        finally:
-            _current.reset(token)
+        with holding(_current, self), tf.device(self.device):
+            yield
 
     def share(self, total: int, name: str) -> int:
         if total % self.count:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl import replicas
+from tfrl.scopes import holding
 from tfrl.state import Stateful
 
 
@@ -34,14 +35,9 @@ def seeded_layers(seed: int, name: str = "weights") -> Iterator[None]:
 _unseeded = contextvars.ContextVar("unseeded", default=False)
 
 
-@contextlib.contextmanager
-def unseeded() -> Iterator[None]:
+def unseeded() -> contextlib.AbstractContextManager[None]:
     """Streams traced inside draw afresh in every process. A saved position would repeat in each that loads it."""
-    token = _unseeded.set(True)
-    try:
-        yield
-    finally:
-        _unseeded.reset(token)
+    return holding(_unseeded, True)
 
 
 class RandomStream(Stateful):

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfrl import replicas
 from tfrl.agents.base import LossInfo
 from tfrl.faults import check_finite, check_sizes
+from tfrl.scopes import holding
 from tfrl.state import Stateful
 
 _rows: contextvars.ContextVar[tf.Tensor] = contextvars.ContextVar("rows")  # Of the latest `weighted_mean`.
@@ -67,12 +68,10 @@ class Descent(Stateful):
 
     def _own_gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo, tf.Tensor]:
         """The last is the number of rows that the loss is a mean over."""
-        token = _rows.set(tf.constant(1.0))
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
+        with holding(_rows, tf.constant(1.0)), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([weight.value for weight in self._weights])
             info = loss()
-        rows = _rows.get()
-        _rows.reset(token)
+            rows = _rows.get()
         check_finite(info.loss, "loss")
         return tape.gradient(info.loss, self._weights, unconnected_gradients="zero"), info, rows
 

@@ -69,15 +69,14 @@ class CompiledEnvironment(Environment):
 
     def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
-        before = self.state()
-        outcome = self.transition(self.state(), action, self._random)
+        state = self.state()
+        layout = _layout(state)
+        outcome = self.transition(state, action, self._random)
         if not (isinstance(outcome, tuple | list) and len(outcome) == 3):
             raise ValueError("transition must return three things: the state, the reward, and whether it terminated")
         state, reward, terminated = outcome
-        if _layout(state) != _layout(before):
-            raise ValueError(
-                f"transition must give a state like initial_state's, {_layout(before)}; got {_layout(state)}"
-            )
+        if _layout(state) != layout:
+            raise ValueError(f"transition must give a state like initial_state's, {layout}; got {_layout(state)}")
         reward = specs.conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
         terminated = specs.conform(terminated, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
         elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)

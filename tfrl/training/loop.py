@@ -76,7 +76,7 @@ class TrainingLoop(Stateful):
             )
 
         with self.faults.recording():
-            act = compiler.step(self._act)
+            act = compiler.step(lambda: self._driver.act())
             simulate = compiler.step(self.environment.simulate, chosen.action)
             observe = compiler.step(self._observe, chosen, outcome)
             update = compiler.step(self._update)
@@ -96,10 +96,6 @@ class TrainingLoop(Stateful):
 
     def forget_losses(self) -> None:
         self._loss_sums.assign(tf.zeros_like(self._loss_sums))
-
-    def _act(self) -> PolicyStep:
-        chosen = self.agent.collect_policy.action(self.environment.current_time_step())
-        return chosen._replace(action=self.environment.check_action(chosen.action))
 
     def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""

@@ -1,6 +1,8 @@
 """The `tfrl` command. TensorFlow is imported only once the arguments are known to be good."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -67,6 +69,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It announces itself at any log level, and XLA does without.
+    # Searching TensorFlow's million objects for cycles, as they are imported and again at exit, would take a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     sys.path.append(str(Path.cwd()))  # For modules that a gin file or an environment id names.
     try:
         with warnings.catch_warnings():

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfrl.faults import check_counts
 from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
 from tfrl.ops.convolution import convolve
+from tfrl.ops.dense import narrow_product
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
@@ -171,6 +172,15 @@ class Convolution(keras.layers.Conv2D):
         if not training or tf.config.list_logical_devices("GPU"):  # There, cuDNN's own gradients are the fast ones.
             return super().call(inputs)
         return self.activation(convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides[0]) + self.bias)
+
+
+class OutputLayer(keras.layers.Dense):
+    """A network's last layer: linear, on features [B,D]."""
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        if not training or inputs.shape.rank != 2 or self.units >= inputs.shape[1]:
+            return super().call(inputs)
+        return narrow_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
 
 
 def default_encoder(observation_spec: Any) -> keras.Layer:

@@ -9,7 +9,7 @@ from tfrl.faults import check_counts
 from tfrl.networks.forwarders import QFunctionForwarder
 from tfrl.networks.q_functions import ContinuousMeanQFunction, ContinuousQRQFunction, QFunction, checked_cvar_alpha
 from tfrl.networks.target import TargetNetwork
-from tfrl.ops.quantiles import conditional_value_at_risk
+from tfrl.ops.quantiles import conditional_value_at_risk, without_largest
 from tfrl.state import Stateful
 
 
@@ -36,7 +36,7 @@ class EnsembleQFunctionForwarder:
         """One target from the members' targets, each [B,N] or [B,A,N].
 
         "min" takes all the quantiles of the member with the lowest mean. "mean" averages the members. "truncated"
-        pools their atoms, sorts them and drops the top `n_dropped`, leaving E·N − n_dropped (Kuznetsov et al., 2020).
+        pools their atoms and drops the top `n_dropped`, leaving E·N − n_dropped in no order (Kuznetsov et al., 2020).
         """
         targets = [member.compute_target(x, action) for member in self.forwarders]
         if reduction == "min":
@@ -50,7 +50,7 @@ class EnsembleQFunctionForwarder:
             check_counts(0, n_dropped=n_dropped)
             if n_dropped >= pooled.shape[-1]:
                 raise ValueError(f"n_dropped must be below the {pooled.shape[-1]} pooled atoms; got {n_dropped}")
-            return tf.sort(pooled)[..., : pooled.shape[-1] - n_dropped]
+            return without_largest(pooled, n_dropped)
         raise ValueError(f"reduction must be one of min, mean, truncated; got {reduction!r}")
 
     def compute_error(self, *args: Any, **kwargs: Any) -> tf.Tensor:

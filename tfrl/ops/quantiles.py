@@ -73,3 +73,16 @@ def conditional_value_at_risk(quantiles: tf.Tensor, alpha: float) -> tf.Tensor:
     count = quantiles.shape[-1]
     weights = np.clip(alpha * count - np.arange(count), 0, 1) / (alpha * count)
     return tf.reduce_sum(quantiles * tf.constant(weights, quantiles.dtype), axis=-1)
+
+
+def without_largest(atoms: tf.Tensor, count: int) -> tf.Tensor:
+    """From [...,N] to [...,N − count], in no order. Each pass puts the last atom in the place of the largest.
+
+    XLA's sort on a CPU takes as long as 30 passes.
+    """
+    for _ in range(count):
+        places = tf.range(atoms.shape[-1], dtype=atoms.dtype)
+        at_top = atoms == tf.reduce_max(atoms, axis=-1, keepdims=True)
+        largest = tf.reduce_max(tf.where(at_top, places, 0), axis=-1, keepdims=True)
+        atoms = tf.where(places == largest, atoms[..., -1:], atoms)[..., :-1]
+    return atoms

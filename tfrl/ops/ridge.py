@@ -45,6 +45,18 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     its share of the rows needs further deals.
     """
     rows, models = tf.size(model), sums.energy.shape[0]
+    joined = tf.concat([x, y[:, None]], axis=1)  # One product then gives all three sums.
+
+    def added(sums: Sums, products: tf.Tensor) -> Sums:
+        terms = products[:, :-1, :-1], products[:, -1, :-1], products[:, -1, -1]
+        return Sums(*(tf.ensure_shape(s + term, s.shape) for s, term in zip(sums, terms, strict=True)))
+
+    if (
+        x.shape[0] is not None and x.shape[0] <= _SMALLEST_HAND
+    ):  # One hand holds every row, so there is no need to deal.
+        own = tf.unstack(tf.one_hot(model, models, dtype=x.dtype)[:, :, None, None])
+        return added(sums, sum(flag * (row[:, None] * row) for flag, row in zip(own, tf.unstack(joined), strict=True)))
+
     hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 3 * rows // models))
     order = tf.argsort(model, stable=True)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
@@ -53,11 +65,8 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     def deal(dealt: tf.Tensor, sums: Sums) -> tuple[tf.Tensor, Sums]:
         place = dealt + tf.range(hand)
         index = tf.gather(order, tf.minimum(starts[:, None] + place, rows - 1))  # [M, hand]
-        held = tf.cast(place < counts[:, None], x.dtype)
-        xs, ys = tf.gather(x, index), tf.gather(y, index) * held
-        columns = tf.linalg.matrix_transpose(xs) * held[:, None, :]
-        terms = columns @ xs, tf.linalg.matvec(columns, ys), tf.reduce_sum(ys * ys, axis=1)
-        return dealt + hand, Sums(*(tf.ensure_shape(s + term, s.shape) for s, term in zip(sums, terms, strict=True)))
+        held = tf.gather(joined, index) * tf.cast(place < counts[:, None], x.dtype)[:, :, None]
+        return dealt + hand, added(sums, tf.matmul(held, held, transpose_a=True))
 
     return tf.while_loop(lambda dealt, _: dealt < tf.reduce_max(counts), deal, (0, sums), parallel_iterations=1)[1]
 
@@ -114,14 +123,17 @@ def _eliminate(matrix: tf.Tensor) -> tf.Tensor:
     """Gaussian elimination of [A | I] in one square: each column that is cleared makes room for one of the inverse."""
     size = matrix.shape[-1]
     index, eye = tf.range(size), np.eye(size)
-    zero, one = tf.zeros([], matrix.dtype), tf.ones([], matrix.dtype)
+    kept = tf.constant(1 - np.tri(size, k=-1).T[:, :, None] * eye[:, None], matrix.dtype)  # 0 under each pivot.
 
-    def clear_column(k: tf.Tensor, square: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        row, below, here = tf.gather(square, k, axis=1), index > k, index == k
-        multiples = tf.where(below, row / tf.gather(row, k, axis=1)[:, None], zero)
-        kept = tf.where(below[:, None] & here, zero, square)
-        return k + 1, kept - multiples[:, :, None] * tf.where(here, one, row)[:, None, :]
+    def pivoting(k: tf.Tensor, square: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """The loop carries a pass's multiples and row, or XLA would work them out again for every element."""
+        row = tf.gather(square, k, axis=1)
+        multiples = tf.where(index > k, row / tf.gather(row, k, axis=1)[:, None], tf.zeros_like(row))
+        return k, square, multiples, tf.where(index == k, tf.ones_like(row), row)
 
-    _, square = tf.while_loop(lambda k, _: k < size - 1, clear_column, (0, matrix))
+    def clear_column(k: tf.Tensor, square: tf.Tensor, multiples: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        return pivoting(k + 1, square * tf.gather(kept, k) - multiples[:, :, None] * row[:, None])
+
+    square = tf.while_loop(lambda k, *_: k < size - 1, clear_column, pivoting(0, matrix))[1]
     pivots = tf.reduce_sum(square * eye, axis=2, keepdims=True)
     return (square * np.tri(size, k=-1) + eye) * tf.math.rsqrt(pivots)

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl.faults import check_counts
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_SMALL_LOOP_BYTES = 1 << 20
 
 
 def use_threads(count: int) -> None:
@@ -21,9 +22,12 @@ def use_threads(count: int) -> None:
     if count:
         tf.config.threading.set_intra_op_parallelism_threads(count)
         tf.config.threading.set_inter_op_parallelism_threads(count)
-    flags = ["--xla_cpu_prefer_vector_width=512"]
+    # XLA makes one kernel of an inner loop that touches fewer bytes than this, in place of one for each op.
+    small_loops = f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold={_SMALL_LOOP_BYTES}"
+    flags = ["--xla_cpu_prefer_vector_width=512", small_loops]
     if count == 1:  # This schedule is one chain, so XLA never wakes its pool's thread to share the work.
         flags.append("--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+        os.environ.setdefault("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "0")  # oneDNN's costs 5 µs to enter.
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")]).strip()
     if platform.libc_ver()[0] == "glibc":
         # Each XLA launch allocates its scratch memory anew. Mapping it afresh takes a third of an update on pixels.

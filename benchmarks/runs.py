@@ -7,6 +7,8 @@ import sys
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import numpy as np
+
 DOCS = Path(__file__).parents[1] / "docs"
 CONFIGS = Path(__file__).with_name("configs")
 
@@ -21,6 +23,13 @@ def output(*command: object, **options) -> str:
 
 def tfrl(*arguments: object) -> str:
     return output(sys.executable, "-m", "tfrl", *arguments)
+
+
+def write_episodes(path: Path, features: int = 4, actions: int = 2) -> None:
+    """A log of noise, with the columns that `cql_cartpole` reads."""
+    random, rows = np.random.default_rng(0), 1000
+    columns = {"obs": random.normal(size=(rows, features)), "actions": random.integers(actions, size=rows)}
+    np.savez(path, **columns, rewards=np.ones(rows), episode_starts=np.arange(rows) % 200 == 0)
 
 
 def chosen(description: str, kind: str, known: Collection[str]) -> Collection[str]:

@@ -18,6 +18,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.get_logger().setLevel("ERROR")
+gc.set_threshold(100_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from tfrl.evaluation.film import record_gif
     from tfrl.functions import function
     from tfrl.logs import Log
-    from tfrl.training.checkpoints import restore_state, save_state
+    from tfrl.training.checkpoint_file import restore_state, save_state
     from tfrl.training.distribution import train_replicas
     from tfrl.training.estimate import estimate
     from tfrl.training.export import PolicySaver, export_policy
@@ -56,8 +56,8 @@ _HOMES = {
     "train_replicas": "training.distribution",
     "Trainer": "training.trainer",
     "export_policy": "training.export",
-    "restore_state": "training.checkpoints",
-    "save_state": "training.checkpoints",
+    "restore_state": "training.checkpoint_file",
+    "save_state": "training.checkpoint_file",
     "use_threads": "training.threads",
 }
 

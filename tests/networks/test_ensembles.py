@@ -28,7 +28,7 @@ def test_targets(compiled, ensemble, action, atoms):
     first_is_lower = (atoms[0].mean(axis=-1) < atoms[1].mean(axis=-1))[..., None]
     np.testing.assert_array_equal(lowest, np.where(first_is_lower, *atoms))
     np.testing.assert_allclose(mean, atoms.mean(axis=0))
-    np.testing.assert_array_equal(truncated, np.sort(np.concatenate(atoms, axis=-1))[..., :7])
+    np.testing.assert_array_equal(np.sort(truncated), np.sort(np.concatenate(atoms, axis=-1))[..., :7])
 
 
 def test_errors_are_summed():

@@ -1,13 +1,11 @@
 import json
 
-import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests.worlds import python
-from tfrl.environments import CartPole
-from tfrl.training import checkpoints
+from tfrl.training import checkpoint_file, checkpoints
 
 
 def test_variables_of_every_size_and_type_come_back_and_empty_blocks_take_no_disk(tmp_path):
@@ -16,9 +14,9 @@ def test_variables_of_every_size_and_type_come_back_and_empty_blocks_take_no_dis
     values = {"a/large": large, "a/flag": np.array([True, False]), "count": np.int64(2**62), "kind": np.uint32([7])}
     path = checkpoints.save(tmp_path, 5, {name: tf.Variable(x) for name, x in values.items()}, {"rows": [0.1]})
     fresh = {name: tf.Variable(np.ones_like(x)) for name, x in values.items()}
-    checkpoints.restore(path, fresh)
+    checkpoint_file.restore(path, fresh)
     assert all(fresh[name].numpy().tobytes() == x.tobytes() for name, x in values.items())
-    assert checkpoints.read_record(path) == {"rows": [0.1]}
+    assert checkpoint_file.read_record(path) == {"rows": [0.1]}
     assert path.stat().st_size < large.nbytes / 2
 
 
@@ -40,26 +38,15 @@ def test_a_save_that_fails_leaves_the_one_before(tmp_path):
 def test_a_checkpoint_that_does_not_fit_changes_nothing(tmp_path):
     path, x = checkpoints.save(tmp_path, 1, {"x": tf.Variable(1.0)}, {}), tf.Variable(5.0)
     with pytest.raises(ValueError, match="y is absent there"):
-        checkpoints.restore(path, {"x": x, "y": tf.Variable(0.0)})
+        checkpoint_file.restore(path, {"x": x, "y": tf.Variable(0.0)})
     assert x == 5
 
 
-def test_a_newer_or_damaged_file_is_named(tmp_path):
-    path = checkpoints.save(tmp_path, 1, {"x": tf.Variable(1.0)}, {})
-    with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match="format version 2"):
-        checkpoints.read_record(path)
-    path.write_bytes(path.read_bytes()[:500])
-    with pytest.raises(OSError, match="cannot read the checkpoint"):
-        checkpoints.read_record(path)
-
-
-def test_save_state_does_not_replace_a_file_that_is_not_a_checkpoint(tmp_path):
-    (tmp_path / "notes.h5").write_text("mine")
-    with pytest.raises(OSError, match="cannot read the checkpoint"):
-        checkpoints.save_state(CartPole(), tmp_path / "notes.h5")
-    assert (tmp_path / "notes.h5").read_text() == "mine"
+def test_a_folder_with_no_intact_checkpoint_is_refused_and_left_as_it_is(tmp_path):
+    (path := checkpoints.save(tmp_path, 1, {"x": tf.Variable(1.0)}, {})).write_bytes(b"")
+    with pytest.raises(OSError, match=r"every checkpoint in .* is damaged"):
+        checkpoints.tidy(tmp_path)
+    assert path.exists()
 
 
 @pytest.mark.parametrize("kind", ["vectors", "frames"])

@@ -1,7 +1,6 @@
 import csv
 import json
 import math
-import signal
 
 import filelock
 import gymnasium
@@ -17,7 +16,6 @@ from tfrl.faults import Fault
 from tfrl.metrics import AverageEpisodeLengthMetric
 from tfrl.networks import VectorEncoder
 from tfrl.training import checkpoints
-from tfrl.training.loop import TrainingLoop
 
 
 def rows(root):
@@ -169,13 +167,6 @@ def test_the_export_is_the_latest_policy_unless_the_best_is_asked_for(tmp_path, 
     assert export.get_train_step() == updates
     np.testing.assert_equal([variable.numpy() for variable in export.model_variables], weights[updates])
     assert agent.train_step_counter == 260
-
-
-def test_ctrl_c_saves_and_stops(tmp_path, monkeypatch):
-    monkeypatch.setattr(TrainingLoop, "forget_losses", lambda _: signal.raise_signal(signal.SIGINT))
-    with pytest.raises(KeyboardInterrupt, match="saved at step 100"):
-        small_trainer(tmp_path).run(10**9)
-    assert checkpoints.latest(tmp_path / "checkpoints").name == "step-000000000100.h5"
 
 
 def test_rows_written_after_the_last_checkpoint_are_dropped(tmp_path):

@@ -5,6 +5,7 @@ import atexit
 import gc
 import json
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -79,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             args.run(args)
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)
-        return 130
+        return 128 + getattr(interrupt, "number", signal.SIGINT)
     except Exception as error:
         theirs = errors.users_traceback(error)
         if args.traceback or not (theirs or isinstance(error, ValueError | TypeError | OSError)):

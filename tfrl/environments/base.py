@@ -72,10 +72,7 @@ class Environment(Stateful, abc.ABC):
         """A batch of actions as tensors that meet the spec."""
         action = specs.conform(action, self._action_spec, "action", self.batch_size)
         check_finite(action, "action")
-        for value, spec in zip(tf.nest.flatten(action), tf.nest.flatten(self._action_spec), strict=True):
-            if spec.dtype.is_integer and isinstance(spec, specs.BoundedTensorSpec):
-                inside = (value >= spec.minimum) & (value <= spec.maximum)
-                check(inside, f"an action is out of range: expected {spec.minimum} to {spec.maximum}")
+        _check_bounds(action, self._action_spec, "an action is out of range: expected")
         return action
 
     @abc.abstractmethod
@@ -93,10 +90,7 @@ class Environment(Stateful, abc.ABC):
         """Makes `time_step` the current one."""
         check_finite(time_step.observation, "observation")
         check_finite(time_step.reward, "reward")
-        for value, spec in zip(*map(tf.nest.flatten, (time_step.observation, self._observation_spec)), strict=True):
-            if isinstance(spec, specs.BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []:
-                inside = (value >= spec.minimum) & (value <= spec.maximum)
-                check(inside, f"a discrete observation is outside its space, {spec.minimum} to {spec.maximum}")
+        _check_bounds(time_step.observation, self._observation_spec, "a discrete observation is outside its space,", 0)
         self._current.write(time_step)
         return time_step
 
@@ -117,3 +111,10 @@ class Environment(Stateful, abc.ABC):
     @abc.abstractmethod
     def _reset(self) -> Any:
         """Every member's first observation."""
+
+
+def _check_bounds(values: Any, spec: Any, message: str, rank: int | None = None) -> None:
+    """Checks a nest's bounded integers, or only those of one rank."""
+    for value, leaf in zip(tf.nest.flatten(values), tf.nest.flatten(spec), strict=True):
+        if isinstance(leaf, specs.BoundedTensorSpec) and leaf.dtype.is_integer and rank in (None, leaf.shape.rank):
+            check((value >= leaf.minimum) & (value <= leaf.maximum), f"{message} {leaf.minimum} to {leaf.maximum}")

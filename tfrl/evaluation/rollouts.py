@@ -13,6 +13,7 @@ from tfrl.seeding import derive_seed
 from tfrl.specs import BoundedTensorSpec
 
 LONGEST_EPISODE = 27_000  # Atari's customary half hour. It ends the evaluation of a task with no time limit.
+_STRETCH = 100  # Steps between two wakings of Python, which is when it sees a signal.
 
 
 class Rollouts:
@@ -23,28 +24,28 @@ class Rollouts:
     Args:
         environment: Where to play.
         serve: From observations to a dict that holds `action`, like `Policy.serve`.
-        compile_loop: Turns a function with no arguments into a faster one.
+        compile_loop: Turns a function and its arguments' specs into a faster function.
     """
 
     def __init__(
         self,
         environment: Environment,
         serve: Callable[[Any], dict[str, tf.Tensor]],
-        compile_loop: Callable[[Callable[[], Any]], Callable[[], Any]] = lambda function: function,
+        compile_loop: Callable[..., Callable[..., Any]] = lambda function, *_: function,
     ) -> None:
         self._environment, self._serve, self._faults = environment, serve, FaultLog()
         with self._faults.recording():
-            self._round = compile_loop(self._play)
+            rows = [environment.batch_size]
+            self._stretch = compile_loop(self._play, tf.TensorSpec(rows, tf.float64), tf.TensorSpec(rows, tf.bool))
 
-    def score(self, episodes: int, seed: int) -> dict[str, Any]:
-        """The mean and standard deviation of the undiscounted return, and how many episodes were cut short."""
+    def score(self, episodes: int, seed: int, check_in: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """The mean and standard deviation of the undiscounted return, and how many episodes were cut short.
+
+        `check_in` is called every few steps, and may raise.
+        """
         check_counts(1, episodes=episodes)
-        rounds = []
-        for number in range(math.ceil(episodes / self._environment.batch_size)):
-            self._environment.reset(derive_seed(seed, f"round {number}"))
-            with python_errors():
-                rounds.append(self._round())
-            self._faults.raise_first()
+        numbers = range(math.ceil(episodes / self._environment.batch_size))
+        rounds = [self._round(derive_seed(seed, f"round {number}"), check_in) for number in numbers]
         returns, cut = (np.concatenate(part)[:episodes] for part in zip(*rounds, strict=True))
         return {
             "return_mean": float(returns.mean()),
@@ -53,26 +54,34 @@ class Rollouts:
             "episodes_cut_short": int(cut.sum()),
         }
 
-    def _play(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def _round(self, seed: int, check_in: Callable[[], None]) -> tuple[tf.Tensor, tf.Tensor]:
+        batch = [self._environment.batch_size]
+        returns, playing = tf.zeros(batch, tf.float64), tf.ones(batch, tf.bool)
+        self._environment.reset(seed)
+        for _ in range(LONGEST_EPISODE // _STRETCH):
+            check_in()
+            with python_errors():
+                returns, playing = self._stretch(returns, playing)
+            self._faults.raise_first()
+            if not playing.numpy().any():
+                break
+        return returns, playing
+
+    def _play(self, returns: tf.Tensor, playing: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         def step(returns: tf.Tensor, playing: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             now, spec = self._environment.current_time_step(), self._environment.action_spec()
             action = self._serve(now.observation)["action"]
-            if (
-                isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
-            ):  # This is how an export answers an empty mask.
-                check(
-                    now.is_last() | (action != tf.cast(int(spec.minimum) - 1, action.dtype)), "a mask allows no action"
-                )
+            if isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []:
+                no_action = tf.cast(int(spec.minimum) - 1, action.dtype)  # How an export answers an empty mask.
+                check(now.is_last() | (action != no_action), "a mask allows no action")
                 action = tf.where(now.is_last(), spec.minimum, action)
             time_step = self._environment.step(action)
-            return returns + tf.cast(
-                tf.where(playing, time_step.reward, 0.0), tf.float64
-            ), playing & ~time_step.is_last()
+            earned = tf.cast(tf.where(playing, time_step.reward, 0.0), tf.float64)
+            return returns + earned, playing & ~time_step.is_last()
 
-        batch = [self._environment.batch_size]
         return tf.while_loop(
             lambda _, playing: tf.reduce_any(playing) & self._faults.clean(),
             step,
-            (tf.zeros(batch, tf.float64), tf.ones(batch, tf.bool)),
-            maximum_iterations=LONGEST_EPISODE,
+            (returns, playing),
+            maximum_iterations=_STRETCH,
         )

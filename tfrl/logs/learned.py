@@ -29,7 +29,6 @@ def remember(folder: Path, name: str, hashes: np.ndarray, ids: np.ndarray | None
     kinds = {"start": np.array([hashes.shape[1], _digest(hashes[1])], np.uint64)} if ids is None else {"ids": ids}
     if len(np.unique(sample)) >= 0.99 * len(sample):
         kinds["values"] = hashes
-    folder.mkdir(exist_ok=True)
     with written_whole(folder / f"{name}.npz") as file:
         np.savez(file, allow_pickle=False, **kinds)
 

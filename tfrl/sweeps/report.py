@@ -10,13 +10,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from tfrl.files import written_whole
+from tfrl.files import MARK, refuse_foreign, written_whole
 from tfrl.sweeps.results import Run, groups, interquartile_mean, mean_curve
 
-_MARK = "tfrl report"
 _MOST_CURVES = 10  # As many as there are distinct colours.
 _PAGE = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><title>{mark}</title>
+<html lang="en"><meta charset="utf-8"><title>tfrl report</title><meta name="generator" content="{mark}">
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <style>
@@ -41,13 +40,12 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
     found = sorted(groups([Path(path).expanduser() for path in paths]), key=_rank)
     named = {f"group {number}": runs for number, runs in enumerate(found, 1)}
     for path in (page, page.with_suffix(".png")):
-        if path.exists() and _MARK.encode() not in path.read_bytes():
-            raise FileExistsError(f"{path} exists, and is not an earlier report")
+        refuse_foreign(path)
     differing = _differing(found)
     base = Path(os.path.commonpath([run.folder.parent for runs in found for run in runs]))
     picture = _picture(named)
     text = _PAGE.format(
-        mark=_MARK,
+        mark=MARK,
         most=_MOST_CURVES,
         count=sum(map(len, found)),
         picture=base64.b64encode(picture).decode(),
@@ -70,7 +68,6 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
             ],
         ),
     )
-    page.parent.mkdir(parents=True, exist_ok=True)
     for path, content in ((page, text.encode(errors="replace")), (page.with_suffix(".png"), picture)):
         with written_whole(path) as file:
             file.write(content)
@@ -139,5 +136,5 @@ def _picture(named: dict[str, list[Run]]) -> bytes:
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
         axes.grid(alpha=0.3)
         axes.legend(fontsize="small")
-    figure.savefig(stream := io.BytesIO(), format="png", dpi=110, metadata={"Software": _MARK})
+    figure.savefig(stream := io.BytesIO(), format="png", dpi=110, metadata={"Software": MARK})
     return stream.getvalue()

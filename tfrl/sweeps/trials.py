@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tfrl.files import written_whole
+from tfrl.files import write_text
 from tfrl.training import shipped
 
 MOST_TRIALS = 10_000
@@ -40,9 +40,8 @@ class Trial:
         return stored if stored.get("command") == self._command() else {"state": "waiting"}
 
     def record(self, state: str, **details: Any) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with written_whole(self.folder / "trial.json") as file:
-            file.write(json.dumps({"state": state, **details, "command": self._command()}, indent=2).encode())
+        outcome = {"state": state, **details, "command": self._command()}
+        write_text(self.folder / "trial.json", json.dumps(outcome, indent=2))
 
     def _command(self) -> str:
         return _digest([[shipped.find(name).read_text("latin-1") for name in self.files], self.bindings, self.flags])

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.files import written_whole
+
 Row = dict[str, Any]
 _RETURNS = {"train_return": ("training, with exploration", "-"), "eval_return": ("evaluation", "o-")}
 _MARKS: dict[str, Any] = {
-    "true": {"color": "black", "linestyle": ":"},
+    "true": {"color": "black", "linestyle": ":", "ymax": 1},
     "detected": {"color": "tab:red", "alpha": 0.5, "ymax": 0.9},
 }
 
@@ -33,11 +35,12 @@ def draw_curve(path: Path, rows: Sequence[Row], changes: Sequence[Row]) -> None:
         axes.plot(*between_rows(rows, f"{name}_per_decision"), label=name)
         axes.set(xlabel="decisions", ylabel=f"{name} a decision")
     for kind, style in _MARKS.items():
-        for number, step in enumerate(change["noticed_at"] for change in changes if change["kind"] == kind):
-            axes.axvline(step, linewidth=1, label=None if number else f"{kind} change", **style)
+        if steps := [change["noticed_at"] for change in changes if change["kind"] == kind]:
+            axes.vlines(steps, 0, linewidth=1, label=f"{kind} change", transform=axes.get_xaxis_transform(), **style)
     axes.grid(alpha=0.3, axis="y")
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
-    figure.savefig(path)
+    with written_whole(path) as file:
+        figure.savefig(file, format="png")
 
 
 def series(rows: Sequence[Row], column: str) -> tuple[np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from tfrl.files import written_whole
 from tfrl.logs import learned
 from tfrl.logs.reading import Observations
 from tfrl.logs.sources import stretches
-from tfrl.training import checkpoints, experiment
+from tfrl.training import checkpoint_file, checkpoints, experiment
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.served import serve_rows
 
@@ -53,7 +53,6 @@ def score(
         served = serve_rows(folder, schema, stored, ("action", "propensity"))
         if "propensity" not in served:
             raise ValueError(f"{folder.root} does not hold a bandit")
-        folder.decisions.mkdir(exist_ok=True)
         number = 1 + max((int(path.stem[1:7]) for path in folder.decisions.glob("d*.npz")), default=0)
         batch = f"d{number:06d}{secrets.token_hex(3)}"  # No other folder's ids can pass for these.
         arms = pd.Index(schema.actions).get_indexer(served["action"]).astype(np.int16)
@@ -84,7 +83,7 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
         agent, latest, batch_size = experiment.restored_agent(folder)
         if not isinstance(agent, BanditAgent):
             raise ValueError(f"{folder.root} does not hold a bandit")
-        record, count = checkpoints.read_record(latest), 0
+        record, count = checkpoint_file.read_record(latest), 0
         for batch, rows in given.drop_duplicates("id").sort_values(["batch", "row"]).groupby("batch"):
             with np.load(folder.decisions / f"{batch}.npz") as decisions:
                 stored, arms = decisions["observation"], decisions["action"]

@@ -1,6 +1,7 @@
 """A run's evaluations: of the live policy as it learns, and of its export at the end."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +40,9 @@ class Evaluator:
         policy = RawPolicy(self._agent.policy, self._schema) if self._schema else self._agent.policy
         self._rollouts = Rollouts(self.environment, policy.serve, Compiler(mode).loop)
 
-    def evaluate(self, steps: int) -> float:
-        score = self._rollouts.score(self._episodes, derive_seed(self._seed, f"evaluation at {steps}"))["return_mean"]
+    def evaluate(self, steps: int, check_in: Callable[[], None]) -> float:
+        seed = derive_seed(self._seed, f"evaluation at {steps}")
+        score = self._rollouts.score(self._episodes, seed, check_in)["return_mean"]
         if self.best:
             self.best.consider(score)
         return score

@@ -17,10 +17,11 @@ from tfrl.evaluation.film import record_gif
 from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
-from tfrl.training import checkpoints, config, shipped
+from tfrl.training import checkpoint_file, checkpoints, config, shipped
 from tfrl.training.bindings import refuse_changes, refuse_idle
 from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
+from tfrl.training.litert import require_suffix
 from tfrl.training.loading import load_policy
 from tfrl.training.log_feed import LogFeed, default_feed
 from tfrl.training.run_folder import RunFolder
@@ -178,14 +179,15 @@ def export(root_dir: str | Path, output: str | Path | None = None, litert: bool 
     """Exports the policy of a run's latest checkpoint, and returns where it went."""
     folder = RunFolder(root_dir)
     run = configure([_stored_config(folder, "call Trainer.export")])
-    if litert and Path(output := output or folder.root / "policy.tflite").suffix != ".tflite":
-        raise ValueError(f"a LiteRT model's name must end in .tflite; got {output}")
+    output = output or (folder.root / "policy.tflite" if litert else folder.policy)
+    if litert:
+        require_suffix(Path(output))
     with folder.claimed():
         if folder.schema.exists() and not gin.get_bindings(Trainer).get("keep_best"):  # The log may be gone by now.
             export_agent(folder, restored_agent(folder)[0], run.seed, output)
         else:
             run.build(root_dir).export(output)
-    return Path(output or folder.policy)
+    return Path(output)
 
 
 def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
@@ -195,7 +197,7 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
         raise FileNotFoundError(f"there is no checkpoint in {folder.checkpoints}")
     run = configure([_stored_config(folder, "train with the tfrl command")])
     agent = run.make_agent(specs.time_step_spec(schema.observation_spec()), schema.action_spec())
-    checkpoints.restore(latest, agent.variables, "agent")
+    checkpoint_file.restore(latest, agent.variables, "agent")
     return agent, latest, gin.get_bindings(LogFeed).get("batch_size", 256)
 
 

@@ -1,16 +1,17 @@
 """A policy as a SavedModel that needs nothing but TensorFlow."""
 
-import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.execution import Compiler
+from tfrl.files import MARK, folder_written_whole, refuse_foreign
 from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
 from tfrl.seeding import derive_seed, unseeded
@@ -18,31 +19,26 @@ from tfrl.training.input_names import named_inputs, serving_inputs
 from tfrl.training.litert import export_litert
 from tfrl.trajectories import PolicyStep, TimeStep
 
-_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+FORMAT_VERSION = 1
 
 
 def export_policy(
     policy: Policy, path: str | Path, train_step: int = 0, metadata: Mapping[str, Any] | None = None
 ) -> None:
-    """Writes `policy` to the folder `path`, which must be new, empty, or an earlier export.
+    """Writes `policy` to the folder `path`, which must be new, empty, or an earlier export. Files added to one stay.
 
     `train_step` and the numbers or strings in `metadata` come back from `get_train_step` and `get_metadata`.
     """
     path = Path(path).resolve()
     if path.exists() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
         raise FileExistsError(f"{path} holds files that are not a SavedModel, so the export will not replace it")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}-") as scratch, unseeded():
-        about = {"format_version": 1, "actions": _describe_actions(policy.action_spec), **(metadata or {})}
-        module, signatures = _endpoints(policy, train_step, about)
-        fresh = Path(scratch, "new")
-        tf.saved_model.save(module, fresh, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
-        # A folder that also holds the user's files cannot be swapped whole, so only the model's own entries are.
-        shared = path.exists() and not {entry.name for entry in path.iterdir()} <= _ENTRIES
-        for new, place in [(entry, path / entry.name) for entry in fresh.iterdir()] if shared else [(fresh, path)]:
-            if place.exists():
-                place.rename(Path(scratch, f"old-{place.name}"))
-            new.rename(place)
+    refuse_foreign(path / "saved_model.pb")
+    about = {"about": MARK, "format_version": FORMAT_VERSION, "actions": _describe_actions(policy.action_spec)}
+    if taken := about.keys() & (metadata or {}).keys():
+        raise ValueError(f"the metadata key {taken.pop()!r} is tfrl's own: choose another")
+    with folder_written_whole(path) as folder, unseeded():
+        module, signatures = _endpoints(policy, train_step, {**about, **(metadata or {})})
+        tf.saved_model.save(module, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
 
 class PolicySaver:
@@ -72,7 +68,14 @@ def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Cal
     """The model, the spec of its observations, and its `serving_default` on those. A spec that is given must fit."""
     if not (path / "saved_model.pb").exists():
         raise FileNotFoundError(f"there is no exported policy in {path}")
-    model = tf.saved_model.load(path)
+    if MARK.encode() not in (path / "saved_model.pb").read_bytes():
+        raise ValueError(f"{path} is damaged, or is not tfrl's export")
+    try:
+        model = tf.saved_model.load(path)
+    except (DecodeError, OSError, IndexError, tf.errors.OpError) as error:
+        raise OSError(f"the export in {path} is damaged. `tfrl export` writes it again from a checkpoint") from error
+    if (version := int(model.get_metadata()["format_version"])) > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}, and this tfrl reads {FORMAT_VERSION}: upgrade tfrl")
     if observation_spec is None:
         batch = model.action.input_signature[0].observation
         observation_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), batch)

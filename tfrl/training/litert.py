@@ -8,15 +8,20 @@ import tensorflow as tf
 
 from tfrl.execution import op_types
 from tfrl.faults import unchecked
-from tfrl.files import written_whole
+from tfrl.files import MARK, refuse_foreign, written_whole
 from tfrl.policies import Policy
 from tfrl.training.input_names import serving_inputs
 
 
+def require_suffix(path: Path) -> None:
+    if path.suffix != ".tflite":
+        raise ValueError(f"a LiteRT model's name must end in .tflite; got {path}")
+
+
 def export_litert(policy: Policy, path: str | Path) -> None:
     """Writes the `.tflite` file at `path`. Its `serving_default` is the SavedModel's, with float32 for float64."""
-    if (path := Path(path)).suffix != ".tflite":
-        raise ValueError(f"a LiteRT model's name must end in .tflite; got {path}")
+    require_suffix(path := Path(path))
+    refuse_foreign(path)
     spec = policy.time_step_spec.observation
     inputs = [
         tf.TensorSpec(x.shape, tf.float32 if x.dtype == tf.float64 else x.dtype, x.name)
@@ -38,6 +43,5 @@ def export_litert(policy: Policy, path: str | Path) -> None:
     except Exception as error:  # Its own class of error is private.
         lines = [line for line in str(error).splitlines() if line.startswith("TF Select ops")] or [str(error)[:300]]
         raise ValueError(f"this policy does not convert to LiteRT's built-in ops: {lines[0]}") from error
-    path.parent.mkdir(parents=True, exist_ok=True)
     with written_whole(path) as file:
-        file.write(model)
+        file.write(model + MARK.encode())  # A FlatBuffer is read by offsets, so bytes may follow it.

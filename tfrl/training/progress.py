@@ -1,8 +1,6 @@
-"""What a person at the terminal sees and does while a run goes on."""
+"""What a person at the terminal sees while a run goes on."""
 
 import contextlib
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,22 +25,3 @@ def progress_bar(done: int, total: int, shown: bool) -> Iterator[Callable[[int, 
             bar.update(task, completed=steps, description=f"{speed:,.0f} steps/s, {score},")
 
         yield show
-
-
-@contextlib.contextmanager
-def interrupts_held() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C into an event, so that the run can stop between chunks. A second one acts at once."""
-    pressed = threading.Event()
-    if threading.current_thread() is not threading.main_thread():  # Only the main thread gets signals.
-        yield pressed
-        return
-
-    def hold(*_: object) -> None:
-        pressed.set()
-        signal.signal(signal.SIGINT, usual)
-
-    usual = signal.signal(signal.SIGINT, hold)
-    try:
-        yield pressed
-    finally:
-        signal.signal(signal.SIGINT, usual)

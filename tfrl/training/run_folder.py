@@ -2,20 +2,27 @@
 
 import contextlib
 import csv
+import errno
+import io
 import json
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
 import tensorflow as tf
 
-from tfrl.files import written_whole
+from tfrl import files
 from tfrl.logs import Schema
-from tfrl.training import checkpoints
+from tfrl.training import checkpoint_file, checkpoints
 from tfrl.training.curve import Row
+
+_NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 class RunFolder:
+    """The paths in `root`. A folder from a later tfrl is refused before anything else in it is read."""
+
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).expanduser()
         self.checkpoints, self.policy = self.root / "checkpoints", self.root / "policy"
@@ -23,25 +30,18 @@ class RunFolder:
         self.metrics, self.curve = self.root / "metrics.csv", self.root / "curve.png"
         self.changes = self.root / "changes.csv"
         self.schema, self.learned, self.decisions = (self.root / name for name in ("log.json", "learned", "decisions"))
+        for path in checkpoints.saved(self.checkpoints):
+            with contextlib.suppress(FileNotFoundError):  # A run that is going on may have just pruned it.
+                checkpoint_file.read_header(path)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder and keeps other processes out. Refuses one in which a run would overwrite other work."""
         if self.root.exists() and not self.root.is_dir():
             raise NotADirectoryError(f"root_dir {self.root} is a file, not a folder")
-        if checkpoints.latest(self.checkpoints) is None:
-            for path in (
-                self.config,
-                self.metrics,
-                self.summary,
-                self.curve,
-                self.changes,
-                self.policy,
-                self.schema,
-                self.learned,
-                self.decisions,
-            ):
-                if path.exists():
+        if not checkpoints.saved(self.checkpoints):
+            for name, path in vars(self).items():
+                if name not in ("root", "checkpoints") and path.exists():
                     raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
         self.root.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.root / ".lock", blocking=False)
@@ -50,7 +50,14 @@ class RunFolder:
         except filelock.Timeout:
             raise BlockingIOError(f"another process is using {self.root}") from None
         try:
+            checkpoints.tidy(self.checkpoints)
+            files.tidy(self.policy.resolve())
             yield
+        except (OSError, tf.errors.OpError) as error:  # TensorFlow's writers keep only the system's words.
+            if not (cause := next((words for words in _NO_ROOM if words in str(error)), None)):
+                raise
+            kept = "".join(f" {path.name} is intact." for path in checkpoints.saved(self.checkpoints)[-1:])
+            raise OSError(f"cannot write to {self.root}: {cause}.{kept} Make room, and run it again") from error
         finally:
             lock.release()
 
@@ -65,7 +72,7 @@ class RunFolder:
             yield MetricsLog(table, events)
 
     def write_summary(self, summary: Row) -> None:
-        self.summary.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        files.write_text(self.summary, json.dumps(summary, indent=2) + "\n")
 
     def read_schema(self) -> Schema:
         if not self.schema.exists():
@@ -73,14 +80,13 @@ class RunFolder:
         return Schema.from_json(json.loads(self.schema.read_bytes()))
 
     def write_schema(self, schema: Schema) -> None:
-        with written_whole(self.schema) as file:
-            file.write(json.dumps(schema.to_json()).encode())
+        files.write_text(self.schema, json.dumps(schema.to_json()))
 
     def write_changes(self, changes: Sequence[Row]) -> None:
-        with self.changes.open("w", newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, ["kind", "step", "noticed_at", "arm"], lineterminator="\n")
-            table.writeheader()
-            table.writerows(sorted(changes, key=lambda change: change["noticed_at"]))
+        table = csv.DictWriter(text := io.StringIO(), ["kind", "step", "noticed_at", "arm"], lineterminator="\n")
+        table.writeheader()
+        table.writerows(sorted(changes, key=lambda change: change["noticed_at"]))
+        files.write_text(self.changes, text.getvalue())
 
 
 class MetricsLog:

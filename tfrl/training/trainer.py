@@ -17,17 +17,20 @@ from tfrl.agents import Agent
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
+from tfrl.files import write_text
 from tfrl.logs import Log, learned
 from tfrl.metrics import Metric
 from tfrl.state import named_variables
-from tfrl.training import checkpoints
+from tfrl.training import checkpoint_file, checkpoints
 from tfrl.training.curve import draw_curve
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
+from tfrl.training.intervals import next_due
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
-from tfrl.training.progress import interrupts_held, progress_bar
+from tfrl.training.progress import progress_bar
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
+from tfrl.training.signals import Stopped, signals_held
 
 _CHUNK_SECONDS = 0.5  # How long Python may sleep: the progress bar and Ctrl-C wait for it.
 
@@ -60,7 +63,7 @@ class Trainer:
         eval_environment: Where both are played. The default is a clone of `environment`.
         keep_best: Whether to export the best policy evaluated, in place of the latest.
         start_from: Another run's folder, whose agent this run begins with.
-        checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C.
+        checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C or SIGTERM.
         mode: "xla", "graph" or "eager", to overrule the choice of how the loop runs.
         progress: Whether to print the mode and a progress bar.
         seed: Fixes the default feed's sampling and the evaluation episodes.
@@ -132,7 +135,7 @@ class Trainer:
             self._begin()
             self._note_log()
             if config is not None:
-                self.folder.config.write_text(config, encoding="utf-8")
+                write_text(self.folder.config, config)
             if self._progress:
                 start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
                 where = self._device() + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
@@ -149,13 +152,13 @@ class Trainer:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
         path = checkpoints.latest(self.folder.checkpoints)
         if path is not None and path != self._loaded:
-            record = Record(**checkpoints.read_record(path))
+            record = Record(**checkpoint_file.read_record(path))
             if record.seed != self._seed:
                 raise ValueError(f"{self.folder.root} holds a run with seed {record.seed}, not {self._seed}")
             schema = self.loop.environment.schema
             if schema and self.folder.schema.exists() and self.folder.read_schema().digest != schema.digest:
                 raise ValueError(f"{self.folder.root} holds a run on other rows than this log's: use another root_dir")
-            checkpoints.restore(path, self.variables)
+            checkpoint_file.restore(path, self.variables)
             self.loop.environment.resume()
             self._record, self._loaded = record, path
         return path is not None
@@ -177,7 +180,7 @@ class Trainer:
             if self._start_from is not None:
                 if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
                     raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
-                checkpoints.restore(path, self.loop.agent.variables, "agent")
+                checkpoint_file.restore(path, self.loop.agent.variables, "agent")
             self._save()
 
     def _note_log(self) -> None:
@@ -192,7 +195,7 @@ class Trainer:
     def _compile(self) -> None:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
-            self._compiler = Compiler(self._mode, kept=checkpoints.read_record(path)["mode"] if path else None)
+            self._compiler = Compiler(self._mode, kept=checkpoint_file.read_record(path)["mode"] if path else None)
             if self._eval_interval and self._replica.is_chief:
                 self._evaluator.compile(self._mode)
             self._chunk = self.loop.compile(self._compiler)
@@ -201,33 +204,28 @@ class Trainer:
     def _train(self, total: int) -> Generator[Row, bool | None, None]:
         rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
         columns = [*self.loop.figures(), *(["eval_return"] if self._evaluator.environment else [])]
-        intervals = [self._log_interval, self._eval_interval or self._log_interval]
         with (
             self.folder.logging(columns, rows) as log,
             progress_bar(done, total, self._progress) as show,
-            interrupts_held() as interrupted,
+            signals_held() as signals,
         ):
+            self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
             saved_at = clock = time.perf_counter()
             halted = False
             while done < total and not halted:
-                next_row, next_evaluation = ((done // interval + 1) * interval for interval in intervals)
-                stop = min(total, done + length, next_row, next_evaluation, warmup if done < warmup else total)
-                before, done = done, self._advance(stop)
-                elapsed = time.perf_counter() - clock
-                speed = (done - before) / elapsed
+                stop = min(total, done + length, *self._next_row(), warmup if done < warmup else total)
+                before, done = done, self._advance(int(stop))
+                speed = (done - before) / (time.perf_counter() - clock)
                 # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
                 length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
-                row = self.loop.figures()
-                if logged := done >= min(next_row, next_evaluation):
-                    self._log(log, row, speed, evaluate=bool(self._eval_interval) and done >= next_evaluation)
+                logged = self._log(log, row := self.loop.figures(), signals, steps_per_second=speed)
                 show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
                 ended = logged and (yield row)
                 due = time.perf_counter() - saved_at >= self._checkpoint_seconds
-                lengths, dues, ends, stops = self._replica.poll(length, due, bool(ended), interrupted.is_set())
+                lengths, dues, ends, stops = self._replica.poll(length, due, bool(ended), max(signals, default=0))
                 length, halted = int(min(lengths)), any(ends + stops)
-                if any(stops):
-                    interrupted.set()
+                signals += [int(number) for number in stops if number]
                 if any(dues):
                     self._save()
                     saved_at = time.perf_counter()
@@ -238,9 +236,9 @@ class Trainer:
             last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
             for row in last:
                 log.write(row)
-        self._draw(rows + last)
-        if interrupted.is_set():
-            raise KeyboardInterrupt(f"Stopped and saved at step {done:,}. Run it again to go on.")
+            self._draw(rows + last)
+        if signals:
+            raise Stopped(f"Stopped and saved at step {done:,}. Run it again to go on.", signals[0])
 
     def _draw(self, rows: list[Row]) -> None:
         logs = {"true": self.loop.environment.changes, "detected": self.loop.agent.changes}
@@ -257,19 +255,37 @@ class Trainer:
             self.loop.faults.raise_first()
         return self.steps
 
-    def _log(self, log: MetricsLog, row: Row, speed: float, evaluate: bool) -> None:
-        if evaluate and self._replica.is_chief:
-            with self._naming_the_step():
-                row["eval_return"] = self._evaluator.evaluate(row["steps"])
+    def _next_row(self) -> tuple[float, float]:
+        """The steps at which a plain row, and an evaluation, are next due."""
+        logged = self._record.rows[-1]["steps"] if self._record.rows else 0
+        return next_due(logged, self._log_interval), next_due(logged, self._eval_interval)
+
+    def _log(self, log: MetricsLog, row: Row, signals: list[int], **wall_clock: float) -> bool:
+        """Writes the row if one is due, and says whether it did. A signal leaves an evaluation for the next start."""
+
+        def check_in() -> None:
+            if signals:
+                raise Stopped("", signals[0])
+
+        plain, evaluation = self._next_row()
+        if row["steps"] < min(plain, evaluation):
+            return False
+        if row["steps"] >= evaluation and self._replica.is_chief:
+            try:
+                with self._naming_the_step():
+                    row["eval_return"] = self._evaluator.evaluate(row["steps"], check_in)
+            except Stopped:
+                return False
         self.loop.forget_losses()
         self._record.rows.append(row)
-        log.write(row, steps_per_second=speed)
+        self._loaded = None
+        log.write(row, **wall_clock)
+        return True
 
     def _save(self) -> None:
         with self._naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no other check need have seen it.
             check_finite(self.loop.agent.variables, "agent")
-        record = dataclasses.asdict(self._record)
-        self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, record)
+        self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, vars(self._record))
 
     def _summarise(self) -> dict[str, Any]:
         score = self._evaluator.score_export(self.folder.policy, self._final_episodes) if self._replica.is_chief else {}

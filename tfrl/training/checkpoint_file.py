@@ -1,0 +1,149 @@
+"""One checkpoint: an HDF5 file with a dataset for every variable, a JSON record, and a checksum in front.
+
+Variables are copied a block at a time, so a large replay is never in memory twice. `tf.train.Checkpoint` would
+restore each variable through a whole second tensor.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+import tensorflow as tf
+
+from tfrl.files import MARK, written_whole
+from tfrl.state import Stateful
+
+FORMAT_VERSION = 1
+_HEADER_BYTES = 512  # HDF5's smallest user block, which its readers pass over.
+_BLOCK_BYTES = 4 << 20
+Variables = dict[str, tf.Variable]
+
+
+def save_state(part: Stateful, path: str | Path) -> None:
+    """Writes all the state of an agent, or of any other part, to one file. It may replace an earlier such file."""
+    if (path := Path(path)).exists() and not read_header(path):
+        raise FileExistsError(f"{path} exists, and is not a checkpoint: choose another name, or delete it")
+    write(path, part.variables, {})
+
+
+def restore_state(part: Stateful, path: str | Path) -> None:
+    """Loads what `save_state` wrote into a part that was made with the same arguments."""
+    restore(Path(path), part.variables)
+
+
+def write(path: Path, variables: Variables, record: dict[str, Any]) -> None:
+    with _sealed(path) as stream, h5py.File(stream, "w", userblock_size=_HEADER_BYTES) as file:
+        file["record"] = json.dumps(record)
+        for name, variable in variables.items():
+            _write_variable(file, f"variables/{name}", variable)
+
+
+def write_revised(path: Path, original: Path, part: str, variables: Variables, record: dict[str, Any]) -> None:
+    """A copy of `original`, but for one part's variables and the record."""
+    with _sealed(path) as stream:
+        stream.write(original.read_bytes())
+        with h5py.File(stream, "r+") as file:
+            del file["record"]
+            file["record"] = json.dumps(record)
+            for name, variable in variables.items():
+                file[f"variables/{part}/{name}"][()] = variable.numpy()
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """It is empty if the file has none. One from a later tfrl is refused."""
+    with path.open("rb") as stream:
+        try:
+            header = json.loads(stream.read(_HEADER_BYTES))
+            version = int(header["format_version"])
+        except (ValueError, TypeError, KeyError):
+            return {}
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}, and this tfrl reads {FORMAT_VERSION}: upgrade tfrl")
+    return header
+
+
+def is_intact(path: Path) -> bool:
+    status = path.stat()
+    return _matches_checksum(path, (status.st_ino, status.st_size, status.st_ctime_ns))
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    with _open(path) as file:
+        return json.loads(file["record"][()])
+
+
+def restore(path: Path, variables: Variables, part: str = "") -> None:
+    """Loads every variable, or those of one part. If the file holds other variables than these, it changes none."""
+    with _open(path) as file:
+        names: list[str] = []
+        group = file[f"variables/{part}"]
+        group.visit(names.append)
+        stored = {name: item for name in names if isinstance(item := group[name], h5py.Dataset)}
+        for name in sorted(stored.keys() | variables.keys()):
+            there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
+            if there != here:
+                raise ValueError(f"{path} was saved with other settings: {name} is {there} there and {here} here")
+        for name, variable in variables.items():
+            _read_variable(stored[name], variable)
+
+
+@contextlib.contextmanager
+def _sealed(path: Path) -> Iterator[IO[bytes]]:
+    with written_whole(path) as stream:
+        yield stream
+        header = {"about": MARK, "format_version": FORMAT_VERSION, "sha256": _checksum(stream)}
+        stream.seek(0)
+        stream.write(json.dumps(header).ljust(_HEADER_BYTES).encode())
+
+
+def _checksum(stream: Any) -> str:
+    stream.seek(_HEADER_BYTES)
+    return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@functools.lru_cache
+def _matches_checksum(path: Path, version_on_disk: object) -> bool:
+    with path.open("rb") as stream:
+        return read_header(path).get("sha256") == _checksum(stream)
+
+
+def _open(path: Path) -> h5py.File:
+    if not is_intact(path):
+        raise OSError(f"{path} is damaged, or is not a checkpoint")
+    return h5py.File(path)
+
+
+def _block_rows(variable: tf.Variable) -> int | None:
+    """The rows in one block, or None if the whole variable fits in one."""
+    if math.prod(variable.shape) * variable.dtype.size <= _BLOCK_BYTES:
+        return None
+    return max(1, _BLOCK_BYTES // (math.prod(variable.shape[1:]) * variable.dtype.size))
+
+
+def _write_variable(file: h5py.File, name: str, variable: tf.Variable) -> None:
+    if (rows := _block_rows(variable)) is None:
+        file[name] = variable.numpy()
+        return
+    dataset = file.create_dataset(
+        name, variable.shape, variable.dtype.as_numpy_dtype, chunks=(rows, *variable.shape[1:])
+    )
+    for start in range(0, len(dataset), rows):
+        block = variable.sparse_read(tf.range(start, min(start + rows, len(dataset)))).numpy()
+        if block.view(np.uint8).any():  # Unwritten blocks read as zeros, so replay's empty part takes no disk.
+            dataset[start : start + rows] = block
+
+
+def _read_variable(dataset: h5py.Dataset, variable: tf.Variable) -> None:
+    if (rows := _block_rows(variable)) is None:
+        variable.assign(dataset[()])
+        return
+    for start in range(0, len(dataset), rows):
+        block = dataset[start : start + rows]
+        variable.scatter_update(tf.IndexedSlices(block, tf.range(start, start + len(block))))

@@ -1,12 +1,15 @@
 """Prints the calls a second of something of tfrl's, from plain Python: `python -m benchmarks.calls WORKLOAD`."""
 
+import contextlib
 import functools
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.peers import REPLAY, RETURNS_SIZES, SHIFT_SIZE, TARGET_PERIOD, driver_loop_rate, steady_rate
+from benchmarks.peers import BATCH, REPLAY, RETURNS_SIZES, SHIFT_SIZE, TARGET_PERIOD, driver_loop_rate, steady_rate
+
+PLAIN_DQN = {"epsilon_greedy": 0.1, "n_step_update": 1, "target_update_period": TARGET_PERIOD, "double_q": False}
 
 
 def returns(workload: str) -> Callable[[], object]:
@@ -33,8 +36,7 @@ def small_dqn() -> tuple:
     tfrl.use_threads(1)
     env, dense = tfrl.environments.GymnasiumEnvironment("CartPole-v1"), keras.layers.Dense
     network = keras.Sequential([dense(64, "relu"), dense(64, "relu"), dense(2)])
-    options = {"epsilon_greedy": 0.1, "n_step_update": 1, "target_update_period": TARGET_PERIOD, "double_q": False}
-    return env, tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), network, **options)
+    return env, tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), network, **PLAIN_DQN)
 
 
 def driver_loop() -> float:
@@ -46,17 +48,48 @@ def driver_loop() -> float:
     return driver_loop_rate(tfrl.function, driver, agent, replay)
 
 
+def trainer() -> float:
+    """dqn_small as a newcomer would write it, with TensorFlow's threads left as they are."""
+    import tfrl
+
+    env, networks = tfrl.environments.CartPole(), tfrl.networks
+    head = networks.DiscreteMeanQFunction(networks.VectorEncoder((64, 64)), 2)
+    agent = tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), head, **PLAIN_DQN)
+    with tempfile.TemporaryDirectory() as root:
+        rows = tfrl.Trainer(env, agent, root, eval_interval=None, progress=False).running(10**9)
+        next(rows)
+        with contextlib.closing(rows):
+            return steady_rate(lambda: next(rows), 1000)
+
+
+def agent_train(workload: str) -> Callable[[], object]:
+    """A sample and an update, with no `tf.function` of the user's."""
+    import tfrl
+
+    env, agent = small_dqn()
+    replay = tfrl.data.ReplayBuffer(agent.collect_data_spec, env.batch_size, max_length=REPLAY)
+    tfrl.function(tfrl.drivers.DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=256).run)()
+    samples = iter(replay.as_dataset(64, 2))
+    return lambda: agent.train(next(samples)[0]).loss.numpy()
+
+
+def policy_action(workload: str) -> Callable[[], object]:
+    env, agent = small_dqn()
+    time_step = env.reset()
+    return lambda: agent.policy.action(time_step).action.numpy()
+
+
 def latency(workload: str) -> Callable[[], object]:
-    """From one observation in NumPy to its action in NumPy."""
+    """From observations in NumPy to their actions in NumPy."""
     import numpy as np
     import tensorflow as tf
     from ai_edge_litert.interpreter import Interpreter
 
     import tfrl
 
-    policy, observation = small_dqn()[1].policy, np.zeros((1, 4), np.float32)
+    policy, observation = small_dqn()[1].policy, np.zeros((BATCH if workload.endswith("batch") else 1, 4), np.float32)
     with tempfile.TemporaryDirectory() as folder:
-        if workload == "litert_latency":
+        if workload.startswith("litert"):
             tfrl.export_litert(policy, path := Path(folder, "policy.tflite"))
             runner = Interpreter(model_content=path.read_bytes()).get_signature_runner()
             return lambda: runner(observation=observation)["action"]
@@ -65,8 +98,11 @@ def latency(workload: str) -> Callable[[], object]:
         return lambda: model.signatures["serving_default"](observation=tf.constant(observation))["action"].numpy()
 
 
-CALLS = dict.fromkeys(RETURNS_SIZES, returns) | dict.fromkeys(["litert_latency", "saved_model_latency"], latency)
-CALLS |= {"random_shift": shift, "driver_loop": None}
+CALLS = dict.fromkeys(RETURNS_SIZES, returns) | {"random_shift": shift}
+CALLS |= dict.fromkeys(["litert_latency", "litert_batch", "saved_model_latency", "saved_model_batch"], latency)
+CALLS |= {"agent_train": agent_train, "policy_action": policy_action}
+LOOPS = {"driver_loop": driver_loop, "python_trainer": trainer}
 
 if __name__ == "__main__":
-    print(steady_rate(make(sys.argv[1]), 1) if (make := CALLS[sys.argv[1]]) else driver_loop())
+    name = sys.argv[1]
+    print(LOOPS[name]() if name in LOOPS else steady_rate(CALLS[name](name), 1))

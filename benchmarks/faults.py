@@ -6,7 +6,6 @@ equal those of a run that nobody disturbed. The export, if there is one, must lo
 
 import collections
 import multiprocessing
-import os
 import random
 import sys
 import tempfile
@@ -18,7 +17,7 @@ from typing import NamedTuple
 import h5py
 import numpy as np
 
-from benchmarks.runs import chosen, publish, write_episodes
+from benchmarks.runs import chosen, forks, publish, write_episodes
 
 
 class Kind(NamedTuple):
@@ -37,10 +36,6 @@ KINDS = {
 }
 MOMENTS = ("starting", "training", "checkpointing", "exporting", "scoring")
 
-os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_ENABLE_ONEDNN_OPTS": "0"}  # As the command sets them.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tfrl.training.experiment"])  # It spares each start the import of TensorFlow.
-
 
 def command(arguments: list[str]) -> None:
     from tfrl.bin.cli import main
@@ -56,7 +51,7 @@ def load(root: Path) -> None:
 
 
 def started(target: Callable, argument: object) -> multiprocessing.Process:
-    process = PROCESSES.Process(target=target, args=[argument])
+    process = forks().Process(target=target, args=[argument])
     process.start()
     return process
 

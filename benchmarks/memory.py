@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import statistics
 import sys
 import tempfile
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from benchmarks.runs import output, publish
-from benchmarks.speed import REPEATS, steps_a_second
+from benchmarks.speed import steps_a_second
 from tfrl import ReplayFeed, Trainer
 from tfrl.agents import DqnAgent
 from tfrl.environments import CompiledEnvironment, FrameStack
@@ -75,10 +74,7 @@ def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
 def full_replay_rate(capacity: int) -> float:
     """dqn_small's speed once its replay is full."""
     flags = [f"--gin_param={name}={capacity}" for name in ("ReplayFeed.capacity", "ReplayFeed.warmup_steps")]
-    rates = (
-        steps_a_second("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity) for _ in range(REPEATS)
-    )
-    return statistics.median(rates)
+    return steps_a_second("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity)
 
 
 def main() -> None:

@@ -6,60 +6,75 @@ The last line printed is steps a second after warming up. For `first_result` it 
 """
 
 import os
+import statistics
 import sys
 import time
 from collections.abc import Callable
 
-SECONDS = 4.0
+REPEATS, SECONDS = 3, 1.5
 REPLAY, WARM_UP, TARGET_PERIOD, LEARNING_RATE = 100_000, 256, 1000, 1e-3
 # Each workload's layer width, batch size and quantiles (None for a mean head).
 SIZES = {
     "dqn_small": (64, 64, None),
-    "dqn_gymnasium": (64, 64, None),
+    "dqn_odd": (64, 333, None),
+    "qr_dict": (512, 100, 51),
+    "agent_train": (64, 64, None),
     "qr_small": (64, 64, 32),
     "qr_wide": (256, 256, 200),
     "cql_offline": (256, 256, 32),
     "qr_pixels": (None, 32, 200),
 }
 # Each bandit workload's batch size, features and arms.
-BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
+BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32), "arms": (33, 10, 1000)}
+# Each PPO workload's layer width, environments and steps of each; and each SAC workload's layer width and batch size.
+PPO_SIZES = {"ppo": (64, 4, 128), "ppo_many": (64, 256, 32), "ppo_wide": (512, 15, 68)}
+SAC_SIZES = {"tqc": (256, 256), "sac_small": (48, 37), "sac_wide": (512, 300)}
+BATCH = 999  # Observations, where a policy is given many.
 # Each one's batch size and steps.
 RETURNS_SIZES = {"returns_short": (64, 100), "returns_long": (256, 10_000)}
 SHIFT_SIZE = 256, 84, 84, 9
 
 
 def steady_rate(work: Callable[[], object], steps: int) -> float:
+    """The median of three stretches."""
+
+    def stretch() -> float:
+        start, done = time.perf_counter(), 0
+        while time.perf_counter() < start + SECONDS:
+            work()
+            done += steps
+        return done / (time.perf_counter() - start)
+
     work()  # It may compile.
-    start, done = time.perf_counter(), 0
-    while time.perf_counter() < start + SECONDS:
-        work()
-        done += steps
-    return done / (time.perf_counter() - start)
+    return statistics.median(stretch() for _ in range(REPEATS))
 
 
-def baselines_ppo_rate(algorithm: type) -> float:
+def baselines_ppo_rate(algorithm: type, workload: str) -> float:
     from stable_baselines3.common.env_util import make_vec_env
 
-    environments, options = make_vec_env("CartPole-v1", 4), {"net_arch": [64, 64]}
-    model = algorithm(
-        "MlpPolicy", environments, n_steps=128, batch_size=128, n_epochs=4, ent_coef=0.01, policy_kwargs=options
-    )
-    return steady_rate(lambda: model.learn(2048, reset_num_timesteps=False), 2048)
+    width, count, length = PPO_SIZES[workload]
+    sizes = {"n_steps": length, "batch_size": count * length // 4, "policy_kwargs": {"net_arch": [width, width]}}
+    model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", count), n_epochs=4, ent_coef=0.01, **sizes)
+    steps = count * length * max(1, 2048 // (count * length))
+    return steady_rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
 
 
-def baselines_tqc_rate(algorithm: type) -> float:
-    """Both default to 256x256, 2 critics of 25 quantiles, and one update a step."""
-    model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=REPLAY, learning_starts=WARM_UP, batch_size=256)
+def baselines_sac_rate(algorithm: type, workload: str) -> float:
+    """Both default to 2 critics, for TQC of 25 quantiles, and one update a step."""
+    width, batch_size = SAC_SIZES[workload]
+    sizes = {"batch_size": batch_size, "policy_kwargs": {"net_arch": [width, width]}}
+    model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=REPLAY, learning_starts=WARM_UP, **sizes)
     model.learn(WARM_UP + 1)
     return steady_rate(lambda: model.learn(50, reset_num_timesteps=False), 50)
 
 
 def baselines_rate(algorithm: type, workload: str) -> float:
     """For Stable-Baselines3 and SBX, which share an interface."""
+    from noise import Noise
+
     width, batch_size, quantiles = SIZES[workload]
     model = algorithm(
-        "MlpPolicy",
-        "CartPole-v1",
+        *(("MultiInputPolicy", Noise()) if workload == "qr_dict" else ("MlpPolicy", "CartPole-v1")),
         learning_rate=LEARNING_RATE,
         buffer_size=REPLAY,
         learning_starts=WARM_UP,
@@ -70,23 +85,26 @@ def baselines_rate(algorithm: type, workload: str) -> float:
         policy_kwargs={"net_arch": [width, width]} | ({"n_quantiles": quantiles} if quantiles else {}),
     )
     model.learn(WARM_UP + 1)
-    steps = 4 if workload == "qr_wide" else 500
+    if workload == "agent_train":
+        return steady_rate(lambda: model.train(1, batch_size), 1)
+    steps = {"qr_wide": 4, "qr_dict": 50}.get(workload, 500)
     return steady_rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
 
 
 def sb3(workload: str) -> float:
     from sb3_contrib import QRDQN, TQC
-    from stable_baselines3 import DQN, PPO
+    from stable_baselines3 import DQN, PPO, SAC
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    if workload.endswith("latency"):
+    if workload in ("policy_action", "saved_model_batch"):
         model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [64, 64]})
         observation = model.observation_space.sample().clip(-1, 1)
+        observation = observation if workload == "policy_action" else observation[None].repeat(BATCH, 0)
         return steady_rate(lambda: model.predict(observation, deterministic=True), 1)
     if workload.startswith("ppo"):
-        return baselines_ppo_rate(PPO)
-    if workload.startswith("tqc"):
-        return baselines_tqc_rate(TQC)
+        return baselines_ppo_rate(PPO, workload)
+    if workload in SAC_SIZES:
+        return baselines_sac_rate(TQC if workload == "tqc" else SAC, workload)
     if workload != "first_result":
         return baselines_rate(QRDQN if SIZES[workload][2] else DQN, workload)
     model = QRDQN(  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
@@ -108,11 +126,11 @@ def sb3(workload: str) -> float:
 
 
 def sbx(workload: str) -> float:
-    from sbx import DQN, PPO, TQC
+    from sbx import DQN, PPO, SAC, TQC
 
-    if workload.startswith("tqc"):
-        return baselines_tqc_rate(TQC)
-    return baselines_ppo_rate(PPO) if workload.startswith("ppo") else baselines_rate(DQN, workload)
+    if workload in SAC_SIZES:
+        return baselines_sac_rate(TQC if workload == "tqc" else SAC, workload)
+    return baselines_ppo_rate(PPO, workload) if workload in PPO_SIZES else baselines_rate(DQN, workload)
 
 
 def d3rlpy(workload: str) -> float:
@@ -156,10 +174,12 @@ def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
     """Its DQN is always 64x64."""
     from rejax import DQN, PPO
 
-    if workload == "ppo":
-        sizes = {"num_envs": 4, "num_steps": 128, "num_epochs": 4, "num_minibatches": 4}
-        network = {"hidden_layer_sizes": (64, 64), "activation": "tanh"}
-        return rejax_rate(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), 102_400)
+    if workload in PPO_SIZES:
+        width, count, length = PPO_SIZES[workload]
+        sizes = {"num_envs": count, "num_steps": length, "num_epochs": 4, "num_minibatches": 4}
+        network = {"hidden_layer_sizes": (width, width), "activation": "tanh"}
+        rollouts = 6_553_600 // (width * count * length)
+        return rejax_rate(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), rollouts * count * length)
     agent = DQN.create(
         env="CartPole-v1",
         num_envs=1,
@@ -178,8 +198,9 @@ def rejax_sac(workload: str) -> float:
     """It has no TQC. This is SAC with two critics, and the small replay that suits it."""
     from rejax import SAC
 
-    sizes = {"batch_size": 256, "buffer_size": 2000, "hidden_layer_sizes": (256, 256), "num_envs": 1, "num_epochs": 1}
-    return rejax_rate(SAC.create(env="Pendulum-v1", fill_buffer=0, **sizes), 500)
+    width, batch_size = SAC_SIZES[workload]
+    sizes = {"batch_size": batch_size, "hidden_layer_sizes": (width, width), "num_envs": 1, "num_epochs": 1}
+    return rejax_rate(SAC.create(env="Pendulum-v1", fill_buffer=0, buffer_size=2000, **sizes), 2**25 // width**2)
 
 
 def rejax_small_replay(workload: str) -> float:
@@ -204,7 +225,7 @@ def tf_agents(workload: str) -> float:
     )
     env = PiecewiseStochasticEnvironment(contexts, tfd.Uniform(800.0, 2400.0), weights, offsets)
     agent = LinearUCBAgent(env.time_step_spec(), env.action_spec(), gamma=0.95, use_eigendecomp=True)
-    steps = 4096 // batch_size
+    steps = 4096 // batch_size if arms < 1000 else 2
     env.reset()
 
     @tf.function
@@ -284,4 +305,6 @@ def pytorch_shift(workload: str) -> float:
 
 
 if __name__ == "__main__":
+    # JAX has no setting for its threads: it makes one for each core that it may use.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(os.environ["OMP_NUM_THREADS"])])
     print(globals()[sys.argv[1]](sys.argv[2]))

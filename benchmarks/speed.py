@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.calls import CALLS
-from benchmarks.runs import CONFIGS, chosen, output, publish, tfrl
+from benchmarks.calls import CALLS, LOOPS
+from benchmarks.peers import REPEATS
+from benchmarks.runs import CONFIGS, DOCS, chosen, output, publish, tfrl, write_episodes
 
-REPEATS, SOLVED = 3, 475
+SOLVED = 475
 PACKAGES = {
     "torch": ["torch==2.13.0", "stable-baselines3", "sb3-contrib", "d3rlpy"],
     "sbx": ["torch==2.13.0", "sbx-rl"],
@@ -46,24 +48,48 @@ PEERS = {
     "TF-Agents": Peer("tf_agents", "tf_agents"),
     "TF-Agents' DQN": Peer("tf_agents_loop", "tf_agents"),
 }
-# Each workload's peers. The second list holds any that do less work, which are shown but set no ratio.
+
+
+class Workload(NamedTuple):
+    peers: list[str]
+    must: float | None = None
+    aim: float | None = None
+    lighter: str | None = None  # A peer that does less work. It sets no ratio, but the aim is a multiple of it.
+    peers_do: str | None = None  # Another workload that is the same work, for the peers.
+    label: str | None = None  # In the chart.
+
+
+BANDITS, SB3, BASELINES = ["TF-Agents"], ["SB3"], ["SB3", "SBX"]
 WORKLOADS = {
-    "dqn_small": (["rejax", "SB3", "SBX"], ["rejax with a replay of 2,000"]),
-    "dqn_gymnasium": (["SB3", "SBX"], []),
-    "qr_small": (["SB3", "d3rlpy"], []),
-    "qr_wide": (["SB3", "d3rlpy"], []),
-    "qr_pixels": (["d3rlpy"], []),
-    "cql_offline": (["d3rlpy"], []),
-    "tqc": (["SBX", "SB3"], ["rejax's SAC"]),
-    "tqc_bfloat16": (["SBX"], []),
-    "ppo": (["rejax", "SB3", "SBX"], []),
-    "ppo_gymnasium": (["SB3", "SBX"], []),
-    **dict.fromkeys(["linucb_small", "linucb_wide", "changepoint_small", "changepoint_wide"], (["TF-Agents"], [])),
-    **dict.fromkeys(["returns_short", "returns_long"], (["a PyTorch loop"], [])),
-    "random_shift": (["PyTorch pad and crop"], []),
-    "driver_loop": (["TF-Agents' DQN"], []),
-    **dict.fromkeys(["litert_latency", "saved_model_latency"], (["SB3"], [])),
-    "first_result": (["SB3"], []),
+    "dqn_small": Workload(["rejax", *BASELINES], 8, 2, "rejax with a replay of 2,000", label="DQN"),
+    "dqn_gymnasium": Workload(BASELINES, 3, 6, peers_do="dqn_small", label="DQN on a Python environment"),
+    "python_trainer": Workload(["rejax"], peers_do="dqn_small"),
+    "qr_small": Workload(["SB3", "d3rlpy"], 10, 20, label="QR-DQN, 32 quantiles"),
+    "qr_wide": Workload(["SB3", "d3rlpy"], 25, 50, label="QR-DQN, 200 quantiles"),
+    "qr_pixels": Workload(["d3rlpy"], 2, 4, label="QR-DQN from pixels"),
+    "cql_offline": Workload(["d3rlpy"], 3, 6, label="CQL from a log"),
+    "tqc": Workload(BASELINES, 1.5, label="TQC"),
+    "tqc_bfloat16": Workload(["SBX"], None, 2, "rejax's SAC", peers_do="tqc"),
+    "ppo": Workload(["rejax", *BASELINES], 1, 2, label="PPO"),
+    "ppo_gymnasium": Workload(BASELINES, peers_do="ppo", label="PPO on a Python environment"),
+    "linucb_small": Workload(BANDITS, 8, 20, label="LinUCB, 5 arms"),
+    "changepoint_small": Workload(BANDITS, 2, peers_do="linucb_small"),
+    "linucb_wide": Workload(BANDITS, 3, 10, label="LinUCB, 32 arms"),
+    "changepoint_wide": Workload(BANDITS, 2, peers_do="linucb_wide"),
+    "first_result": Workload(SB3, 2, 5, label="start to a solved CartPole"),
+    "dqn_odd": Workload(["rejax", "SB3"]),
+    "qr_dict": Workload(SB3),
+    **dict.fromkeys(["ppo_many", "ppo_wide"], Workload(["rejax", "SB3"])),
+    **dict.fromkeys(["sac_small", "sac_wide"], Workload(["rejax's SAC", "SBX"])),
+    "linucb_arms": Workload(BANDITS),
+    "driver_loop": Workload(["TF-Agents' DQN"]),
+    "agent_train": Workload(SB3),
+    **dict.fromkeys(
+        ["policy_action", "saved_model_latency", "litert_latency"], Workload(SB3, peers_do="policy_action")
+    ),
+    **dict.fromkeys(["saved_model_batch", "litert_batch"], Workload(SB3, peers_do="saved_model_batch")),
+    **dict.fromkeys(["returns_short", "returns_long"], Workload(["a PyTorch loop"])),
+    "random_shift": Workload(["PyTorch pad and crop"]),
 }
 
 
@@ -83,17 +109,16 @@ def run_peer(name: str, workload: str, threads: int) -> float:
 
 
 def steps_a_second(workload: str, *flags: str, after: int = 0) -> float:
-    """The rate from the first row logged `after` that step to the last: with logging, and without compiling."""
+    """The median rate of three stretches between the rows logged `after` that step: with logging, without compiling."""
     with tempfile.TemporaryDirectory() as root:
         if workload == "cql_offline":
-            random, log = np.random.default_rng(0), Path(root, "log.npz")
-            rows = {"observation": random.normal(size=(1000, 4)), "action": random.integers(2, size=1000)}
-            np.savez(log, **rows, reward=np.ones(1000), terminal=np.arange(1, 1001) % 200 == 0)
+            write_episodes(log := Path(root, "log.npz"))
             flags += (f"--gin_param=Log.source={str(log)!r}",)
         tfrl("train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}", *flags)
-        events = EventAccumulator(root, {"tensors": 0}).Reload().Tensors("updates")
-    first, *_, last = (event for event in events if event.step > after)
-    return (last.step - first.step) / (last.wall_time - first.wall_time)
+        events = EventAccumulator(root, {"tensors": 0}).Reload().Tensors("loss")  # Those after the warm-up.
+    rows = np.array([(event.step, event.wall_time) for event in events if event.step > after])
+    steps, seconds = np.diff(rows[np.linspace(0, len(rows) - 1, REPEATS + 1).astype(int)], axis=0).T
+    return float(np.median(steps / seconds))
 
 
 def first_result() -> None:
@@ -109,38 +134,60 @@ def runs_a_second(job: Callable[[], object]) -> float:
     return 1 / (time.perf_counter() - start)
 
 
+@functools.cache
 def peer_rate(name: str, workload: str) -> float:
-    """The median, with whichever thread count suits the peer better."""
+    """With whichever thread count suits the peer better."""
     interpreter(PEERS[name].environment)
-
-    def rate(threads: int) -> float:
-        job = functools.partial(run_peer, name, workload, threads)
-        return runs_a_second(job) if workload == "first_result" else job()
-
-    trials = {threads: rate(threads) for threads in {1, os.cpu_count()}}
-    best = max(trials, key=trials.get)
-    return statistics.median([trials[best], *(rate(best) for _ in range(REPEATS - 1))])
+    jobs = [functools.partial(run_peer, name, workload, threads) for threads in {1, os.cpu_count()}]
+    if workload != "first_result":
+        return max(job() for job in jobs)
+    rate, job = max(((runs_a_second(job), job) for job in jobs), key=lambda trial: trial[0])
+    return statistics.median([rate, *(runs_a_second(job) for _ in range(REPEATS - 1))])
 
 
-def measure(workload: str) -> list[str]:
-    def ours() -> float:
-        if workload in CALLS:
-            return float(output(sys.executable, "-m", "benchmarks.calls", workload))
-        return runs_a_second(first_result) if workload == "first_result" else steps_a_second(workload)
+def our_rate(workload: str) -> float:
+    if workload == "first_result":
+        return statistics.median(runs_a_second(first_result) for _ in range(REPEATS))
+    if workload in CALLS | LOOPS:
+        return float(output(sys.executable, "-m", "benchmarks.calls", workload))
+    return steps_a_second(workload)
 
+
+def measure(name: str) -> list[str]:
     def show(rate: float) -> str:
-        return f"{1 / rate:.1f} s" if workload == "first_result" else f"{rate:,.{0 if rate > 100 else 1}f}"
+        return f"{1 / rate:.1f} s" if name == "first_result" else f"{rate:,.{0 if rate > 100 else 1}f}"
 
-    peers, lighter = WORKLOADS[workload]
-    rate = statistics.median(ours() for _ in range(REPEATS))
-    rates = {name: peer_rate(name, workload) for name in peers + lighter}
-    listed = "; ".join(f"{name}: {show(value)}" for name, value in rates.items())
-    return [f"`{workload}`", show(rate), listed, f"{rate / max(rates[name] for name in peers):.1f}x"]
+    def verdict(target: float | None, ratio: float) -> str:
+        return f"{target}x: {'met' if ratio >= target else 'missed'}" if target else ""
+
+    work, ours = WORKLOADS[name], our_rate(name)
+    rates = {peer: peer_rate(peer, work.peers_do or name) for peer in filter(None, [*work.peers, work.lighter])}
+    listed = "; ".join(f"{peer}: {show(value)}" for peer, value in rates.items())
+    ratio = ours / max(rates[peer] for peer in work.peers)
+    aim = verdict(work.aim, ours / rates[work.lighter] if work.lighter else ratio)
+    aim = aim.replace(":", " the last peer:") if work.lighter else aim
+    return [f"`{name}`", show(ours), listed, f"{ratio:.1f}x", verdict(work.must, ratio), aim]
+
+
+def draw(table: dict[str, list[str]]) -> None:
+    ratios = {work.label: float(table[f"`{name}`"][3][:-1]) for name, work in WORKLOADS.items() if work.label}
+    labels = sorted(ratios, key=ratios.get)
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(labels, [ratios[label] - 1 for label in labels], left=1)
+    axes.bar_label(bars, [f"{ratios[label]:g}x" for label in labels], padding=3)
+    axes.set(
+        xscale="log", xlabel="times as fast as the fastest peer, on 2 CPU cores", xlim=(1, 2 * max(ratios.values()))
+    )
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "images/speed.png", dpi=110)
 
 
 def main() -> None:
-    for workload in chosen(__doc__, "workload", WORKLOADS):
-        publish("speed.md", ["workload", "tfrl", "peers", "ratio"], [measure(workload)])
+    for name in chosen(__doc__, "workload", WORKLOADS):
+        table = publish("speed.md", ["workload", "tfrl", "peers", "ratio", "must", "aim"], [measure(name)])
+    draw(table)
 
 
 if __name__ == "__main__":

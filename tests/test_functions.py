@@ -3,9 +3,12 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import EXPERIENCE, small_agent
+from tests.worlds import EXPERIENCE, small_agent, snapshot
+from tfrl.agents import DqnAgent
 from tfrl.environments import Acrobot
 from tfrl.faults import Fault
+from tfrl.networks import VectorEncoder
+from tfrl.specs import BoundedTensorSpec, time_step_spec
 
 
 def test_a_compiled_update_equals_an_eager_one_and_still_raises_faults():
@@ -31,3 +34,19 @@ def test_it_traces_once_for_each_layout_and_converts_python_control_flow():
     calls = [total({"x": np.ones(n, "f")}, times=times) for n, times in [(2, 3), (2, 3), (5, 3), (2, 4)]]
     assert (list(map(float, calls)), traces) == ([6, 6, 15, 8], [3, 3, 4])
     assert float(total({"y": np.ones(2, "f")}, times=3)) == 0
+
+
+def test_a_python_loop_over_train_is_compiled_learns_the_same_and_survives_a_nan():
+    spec, actions = time_step_spec(tf.TensorSpec([6])), BoundedTensorSpec([], tf.int64, 0, 2)
+    ours, plain = (DqnAgent(spec, actions, encoder=VectorEncoder((7,)), n_step_update=1) for _ in range(2))
+    passes, loss = [], ours.loss
+    ours.loss = lambda *args, **kwargs: (passes.append(1), loss(*args, **kwargs))[1]
+    for _ in range(14):
+        ours.train(EXPERIENCE)
+        DqnAgent.train.__wrapped__(plain, EXPERIENCE)
+    assert len(passes) == 11
+    for name, value in snapshot(plain).items():
+        np.testing.assert_allclose(ours.variables[name], value, atol=1e-5)
+    with pytest.raises(Fault, match="loss is NaN"):
+        ours.train(EXPERIENCE._replace(reward=EXPERIENCE.reward * np.nan))
+    assert all(np.isfinite(value).all() for value in snapshot(ours).values())

@@ -1,7 +1,8 @@
 """Compiling the parts of a hand-written training loop."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +11,8 @@ from tfrl.execution import Compiler
 from tfrl.faults import FaultLog, python_errors
 
 _ARRAYS = tf.Tensor, np.ndarray, np.generic
+_PATIENCE, _MOST_PROGRAMS = 10, 8
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def function(python_function: Callable[..., Any], autograph: bool = True) -> Callable[..., Any]:
@@ -19,49 +22,80 @@ def function(python_function: Callable[..., Any], autograph: bool = True) -> Cal
     of anything else.
     """
     owner = getattr(python_function, "__self__", None)
-    if (
-        owner is not None
-        and hasattr(owner, "compile_parts")
-        and python_function.__name__ == "run"
-        and owner.compile_parts()
-    ):
+    is_run = hasattr(owner, "compile_parts") and python_function.__name__ == "run"
+    if is_run and owner.compile_parts():  # type: ignore[union-attr]
         return python_function
-    faults, programs = FaultLog(), {}
+    programs = _Programs(python_function, autograph)
 
-    def converted(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly():
+            return programs.converted(*args, **kwargs)
+        tensors: list[tf.Tensor] = []
+        return programs.run(_layout((args, kwargs), tensors), (args, kwargs), tensors)
+
+    return call
+
+
+def compiled_when_repeated(method: Method) -> Method:
+    """A method that is compiled for a layout of arguments once it has had ten eager calls in a row with that one.
+
+    A loop in plain Python is then quick, while a single call, or batches of ever new sizes, never wait for XLA.
+    """
+
+    @functools.wraps(method)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
+            return method(self, *args, **kwargs)
+        if (programs := vars(self).get(name := f"_{method.__qualname__}")) is None:
+            programs = vars(self)[name] = _Programs(functools.partial(method, self), autograph=False)
+        tensors: list[tf.Tensor] = []
+        if programs.worth_running(layout := _layout((args, kwargs), tensors)):
+            return programs.run(layout, (args, kwargs), tensors)
+        return method(self, *args, **kwargs)
+
+    return cast(Method, call)
+
+
+class _Programs:
+    """A function's compiled forms, one for each layout of its arguments."""
+
+    def __init__(self, python_function: Callable[..., Any], autograph: bool) -> None:
+        self._function, self._autograph, self._faults = python_function, autograph, FaultLog()
+        self._compiled: dict[Any, Callable[[list[tf.Tensor]], Any]] = {}
+        self._latest, self._streak = None, 0
+
+    def converted(self, *args: Any, **kwargs: Any) -> Any:
         """Traced anew for each caller, whose own log its checks must write to."""
-        return tf.function(python_function, autograph=autograph)(*args, **kwargs)
+        return tf.function(self._function, autograph=self._autograph)(*args, **kwargs)
 
-    def compiled(arguments: Any) -> Callable[[list[tf.Tensor]], Any]:
+    def worth_running(self, layout: Any) -> bool:
+        self._latest, self._streak = layout, self._streak + 1 if layout == self._latest else 0
+        return layout in self._compiled or (self._streak >= _PATIENCE and len(self._compiled) < _MOST_PROGRAMS)
+
+    def run(self, layout: Any, arguments: Any, tensors: list[tf.Tensor]) -> Any:
+        if layout not in self._compiled:
+            self._compiled[layout] = self._compile(arguments, tensors)
+        with python_errors():
+            result, clean = self._compiled[layout](tensors)
+        if not clean:
+            self._faults.raise_first()
+        return result
+
+    def _compile(self, arguments: Any, tensors: list[tf.Tensor]) -> Callable[[list[tf.Tensor]], Any]:
         leaves = tf.nest.flatten(arguments)
 
         def run(*tensors: tf.Tensor) -> tuple[Any, tf.Tensor]:
             given = iter(tensors)
             filled = [next(given) if isinstance(x, _ARRAYS) else x for x in leaves]
             args, kwargs = tf.nest.pack_sequence_as(arguments, filled)
-            return converted(*args, **kwargs), faults.clean()
+            return self.converted(*args, **kwargs), self._faults.clean()
 
-        with faults.recording():
-            program: Any = Compiler().step(
-                run, *(tf.TensorSpec(x.shape, x.dtype) for x in leaves if isinstance(x, _ARRAYS))
-            )
+        signature = [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
+        with self._faults.recording():
+            program: Any = Compiler().step(run, *signature)
         traced = program.get_concrete_function() if hasattr(program, "get_concrete_function") else program
         captured = traced.captured_inputs
         return lambda tensors: traced._call_flat(tensors, captured)  # Binding them would take as long as an update.
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
-            return converted(*args, **kwargs)
-        tensors: list[tf.Tensor] = []
-        if (layout := _layout((args, kwargs), tensors)) not in programs:
-            programs[layout] = compiled((args, kwargs))
-        with python_errors():
-            result, clean = programs[layout](tensors)
-        if not clean:
-            faults.raise_first()
-        return result
-
-    return call
 
 
 def _layout(x: Any, tensors: list[tf.Tensor]) -> Any:
@@ -71,6 +105,6 @@ def _layout(x: Any, tensors: list[tf.Tensor]) -> Any:
         return tensor._shape_tuple(), tensor.dtype
     if isinstance(x, tuple | list):
         return type(x), *[_layout(part, tensors) for part in x]
-    if isinstance(x, dict):
+    if isinstance(x, Mapping):
         return tuple((key, _layout(x[key], tensors)) for key in sorted(x))
     return x.ref() if isinstance(x, tf.Variable) else x

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfrl.faults import check
 from tfrl.trajectories import PolicyStep, TimeStep, Trajectory, from_transition
 
 TensorSpec = tf.TensorSpec
@@ -91,9 +92,11 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
             return tf.convert_to_tensor(value, tf.string)
         if not (tf.as_dtype(value.dtype).is_numeric or tf.as_dtype(value.dtype).is_bool):
             raise ValueError(f"{name} must hold numbers; got {value.dtype}")
-        whole = isinstance(value, np.ndarray) and leaf.dtype == tf.int8 and np.isin(value, (0, 1)).all()  # A mask.
-        if not whole and leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
-            raise ValueError(f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}")
+        if leaf.dtype.is_integer and tf.as_dtype(value.dtype).is_floating:
+            message = f"{name} must hold integers; got {tf.as_dtype(value.dtype).name}"
+            if leaf.dtype != tf.int8:  # That is a mask, which many environments give as floats.
+                raise ValueError(message)
+            check((value == 0) | (value == 1), message)
         return tf.cast(tf.convert_to_tensor(value), leaf.dtype)
 
     values, spec = plain(values), plain(spec)

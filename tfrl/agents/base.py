@@ -48,7 +48,7 @@ class Agent(Stateful, abc.ABC):
 
     @abc.abstractmethod
     def train(self, experience: Trajectory) -> LossInfo:
-        """Learns from a batch. Wrap it in `tf.function` for speed, as `Trainer` does.
+        """Learns from a batch. In a Python loop, tfrl's own agents compile it after ten batches of one shape.
 
         An off-policy agent also takes `weights` [B] for the windows' losses, and gives each as `extra["errors"]`.
         """

@@ -9,6 +9,7 @@ from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
+from tfrl.functions import compiled_when_repeated
 from tfrl.networks import default_encoder
 from tfrl.networks.actor_critic import dense_head
 from tfrl.networks.encoders import expecting
@@ -60,6 +61,7 @@ class BehavioralCloningAgent(Agent):
         loss = weighted_mean(errors if weights is None else tf.cast(weights, tf.float32) * errors, batch.weight)
         return LossInfo(loss + penalties(self.model), {"errors": errors * batch.weight})
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         info = self.descent.step(lambda: self.loss(experience, weights, training=True))
         self.train_step_counter.assign_add(1)

@@ -72,8 +72,10 @@ class Descent(Stateful):
             tape.watch([weight.value for weight in self._weights])
             info = loss()
             rows = _rows.get()
-        check_finite(info.loss, "loss")
-        return tape.gradient(info.loss, self._weights, unconnected_gradients="zero"), info, rows
+        sound = check_finite(info.loss, "loss")
+        gradients = tape.gradient(info.loss, self._weights, unconnected_gradients="zero")
+        # Compiled code raises only afterwards, and one bad batch must not have ruined the weights by then.
+        return [tf.where(sound, x, tf.zeros([], x.dtype)) for x in gradients], info, rows
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -12,6 +12,7 @@ from tfrl.agents.conservative import discrete_penalty
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.faults import check_sizes
+from tfrl.functions import compiled_when_repeated
 from tfrl.networks import DiscreteQRQFunction, TargetNetwork, default_encoder
 from tfrl.networks.encoders import expecting
 from tfrl.networks.q_functions import ModelQFunction, QFunction
@@ -101,6 +102,7 @@ class DqnAgent(Agent):
             loss += self._conservative_weight * weighted_mean(penalty, batch.weight)
         return LossInfo(loss + penalties(self.q_network), extra)
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         self.target_network.update(self.train_step_counter)
         info = self.descent.step(lambda: self.loss(experience, weights, training=True))
@@ -111,7 +113,7 @@ class DqnAgent(Agent):
 def _built_head(head: Any, encoder: keras.Layer | None, input_spec: Any, action_spec: Any) -> QFunction:
     n_actions = specs.action_count(action_spec, "DqnAgent")
     if not isinstance(head, keras.Layer):
-        head = head(default_encoder(input_spec) if encoder is None else encoder, n_actions)
+        head = head(default_encoder(input_spec, layer_norm=True) if encoder is None else encoder, n_actions)
     elif encoder is not None:
         raise ValueError("encoder goes with a q_network given as a class; this q_network has its own")
     elif not isinstance(head, QFunction):

@@ -10,6 +10,7 @@ from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
 from tfrl.faults import check_counts, check_fractions, check_sizes
+from tfrl.functions import compiled_when_repeated
 from tfrl.networks.actor_critic import ActorCritic, build_actor_critic, parameters_and_values
 from tfrl.networks.normalizer import Normalizer, ObservationNormalizer
 from tfrl.ops.returns import generalized_advantage_estimation, standardized
@@ -73,7 +74,7 @@ class PPOAgent(Agent):
         discount_factor: float = 0.99,
         entropy_regularization: float = 0.0,
         value_pred_loss_coef: float = 0.5,
-        num_epochs: int = 4,
+        num_epochs: int = 10,
         num_minibatches: int = 4,
         normalize_observations: bool = True,
         normalize_advantages: bool = True,
@@ -138,6 +139,7 @@ class PPOAgent(Agent):
         loss = means["policy_loss"] + self._value_weight * means["value_loss"] - self._entropy_weight * means["entropy"]
         return LossInfo(loss + penalties(self.model), means)
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory) -> LossInfo:
         """Makes `num_epochs · num_minibatches` updates on a rollout of `collect_policy`, and returns their means."""
         if not isinstance(experience.policy_info, SampleInfo):

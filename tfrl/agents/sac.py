@@ -15,6 +15,7 @@ from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.data import Transition
 from tfrl.faults import check_counts, check_sizes
+from tfrl.functions import compiled_when_repeated
 from tfrl.networks import (
     ContinuousMeanQFunction,
     PixelEncoder,
@@ -164,6 +165,7 @@ class SacAgent(Agent):
         entropy = -weighted_mean(log_probability, real)
         return LossInfo(weighted_mean(costs, real) + penalties(self.actor), {"entropy": entropy})
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:
         """One update of the critics, the actor and the temperature, all from the weights as they stand."""
         self.critics.update_targets(self.train_step_counter)

@@ -10,6 +10,7 @@ from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
 from tfrl.faults import check_fractions
+from tfrl.functions import compiled_when_repeated
 from tfrl.networks.actor_critic import ActorCritic, build_actor_critic, parameters_and_values
 from tfrl.optimizers import DecayedAdagrad
 from tfrl.policies.actor import ActorPolicy, SamplingPolicy
@@ -72,6 +73,7 @@ class SimpleAC(Agent):
         cost = weighted_mean(tf.square(error) - score, batch.weight)
         return LossInfo(cost + penalties(self.model), {"cost": cost})
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory) -> LossInfo:
         info = self.descent.step(lambda: self.loss(experience, training=True))
         self.train_step_counter.assign_add(1)

@@ -183,8 +183,10 @@ class OutputLayer(keras.layers.Dense):
         return narrow_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
 
 
-def default_encoder(observation_spec: Any) -> keras.Layer:
-    return expecting(PixelEncoder() if is_image(observation_spec) else VectorEncoder(), observation_spec)
+def default_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer:
+    """`layer_norm` is for observations that are not one image."""
+    encoder = PixelEncoder() if is_image(observation_spec) else VectorEncoder(layer_norm=layer_norm)
+    return expecting(encoder, observation_spec)
 
 
 def shared_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer | None:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import FaultLog, is_checking
+from tfrl.functions import compiled_when_repeated
 from tfrl.ops.sizes import rounded_up
 from tfrl.policies.masks import Masks
 from tfrl.state import Stateful
@@ -42,6 +43,7 @@ class Policy(Stateful, abc.ABC):
         return () if self.policy_state_spec == () else specs.zeros(self.policy_state_spec, batch_size)
 
     @tf.autograph.experimental.do_not_convert
+    @compiled_when_repeated
     def action(self, time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
         """Acts on a batch of time steps, given as arrays or tensors."""
         time_step = specs.conform(time_step, self.time_step_spec, "time_step")

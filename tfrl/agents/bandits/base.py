@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.faults import check, check_finite
+from tfrl.functions import compiled_when_repeated
 from tfrl.policies.bandit import BanditPolicy
 from tfrl.policies.linear import LinearPolicy
 from tfrl.trajectories import Trajectory
@@ -28,6 +29,7 @@ class BanditAgent(Agent, Generic[PolicyType]):
         self._row_spec = self.time_step_spec.observation, tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float64)
         self._graph = tf.function(self._counted, input_signature=specs.batched(self._row_spec), autograph=False)
 
+    @compiled_when_repeated
     def train(self, experience: Trajectory) -> LossInfo:
         """Learns from trajectories [B] or [B,T], as one update."""
         rows = experience.observation, experience.action, experience.reward

@@ -64,9 +64,10 @@ def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
     )
     options = {"feed": made[0], "eval_interval": None, "progress": False}
     trainer = Trainer(env, agent, root, **options)
-    trainer.run(CAPACITY)
-    figures["training"] = peak_growth(lambda: list(trainer._train(CAPACITY + more_steps)))
-    figures["saving"] = peak_growth(trainer._save)
+    rows = trainer.running(10**9)
+    next(row for row in rows if row["steps"] >= CAPACITY)
+    figures["training"] = peak_growth(lambda: next(row for row in rows if row["steps"] >= CAPACITY + more_steps))
+    figures["saving"] = peak_growth(rows.close)
     figures["restoring"] = peak_growth(Trainer(env, agent, root, **options).restore)
     return figures
 

@@ -17,6 +17,8 @@ import tensorflow as tf
 
 from tfrl.scopes import holding
 
+LARGEST = 1e15  # For rewards and features. The square of a larger one comes too near the end of float32.
+
 
 class Fault(ValueError):
     """A value that no result can be trusted after, such as a NaN reward."""

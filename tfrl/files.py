@@ -9,12 +9,33 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import filelock
+
 MARK = "written by tfrl"  # What tfrl writes outside a run folder has this among its bytes.
 
 
 def refuse_foreign(path: Path) -> None:
     if path.exists() and MARK.encode() not in path.read_bytes():
         raise FileExistsError(f"{path} exists, and tfrl did not write it: choose another name, or delete it")
+
+
+def refuse_newer(path: Path, version: int, known: int) -> None:
+    if version > known:
+        raise ValueError(f"{path} has format version {version}, and this tfrl reads up to {known}: upgrade tfrl")
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates the folder, and keeps other processes out of it."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"root_dir {folder} is a file, not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise BlockingIOError(f"another process is using {folder}") from None
+    with lock:
+        yield
 
 
 @contextlib.contextmanager
@@ -48,10 +69,11 @@ def folder_written_whole(path: Path) -> Iterator[Path]:
     try:
         (new := scratch / "new").mkdir()
         yield new
+        if path.exists():
+            shutil.copytree(path, new, symlinks=True, ignore=already_there, dirs_exist_ok=True)
         for file in filter(Path.is_file, new.rglob("*")):
             _sync(file)
         if path.exists():
-            shutil.copytree(path, new, symlinks=True, ignore=already_there, dirs_exist_ok=True)
             path.rename(scratch / "old")
         new.rename(path)
     finally:
@@ -71,5 +93,5 @@ def _clear(scratch: Path, path: Path) -> None:
 
 
 def _sync(path: Path) -> None:
-    with path.open("r+b") as file:
+    with path.open("rb") as file:
         os.fsync(file.fileno())

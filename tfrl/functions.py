@@ -46,10 +46,12 @@ def compiled_when_repeated(method: Method) -> Method:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return method(self, *args, **kwargs)
-        if (programs := vars(self).get(name := f"_{method.__qualname__}")) is None:
-            programs = vars(self)[name] = _Programs(functools.partial(method, self), autograph=False)
+        name = f"_{method.__qualname__}"
+        if name not in vars(self):
+            vars(self)[name] = _Programs(functools.partial(method, self), autograph=False)
         tensors: list[tf.Tensor] = []
-        if programs.worth_running(layout := _layout((args, kwargs), tensors)):
+        programs, layout = vars(self)[name], _layout((args, kwargs), tensors)
+        if programs.worth_running(layout):
             return programs.run(layout, (args, kwargs), tensors)
         return method(self, *args, **kwargs)
 

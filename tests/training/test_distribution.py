@@ -109,4 +109,4 @@ def test_two_workers_end_with_the_same_weights(tmp_path):
             worker.kill()
     files = [h5py.File(checkpoints.latest(folder / "checkpoints")) for folder in (tmp_path, tmp_path / "replicas/1")]
     np.testing.assert_equal(*(file["variables/agent/q_network/0"][()] for file in files))
-    assert json.loads((tmp_path / "summary.json").read_text())["updates"] == 50
+    assert json.loads((tmp_path / "summary.json").read_text())["updates"] == 350

@@ -103,7 +103,7 @@ def test_files_that_tfrl_did_not_write_are_not_replaced(unbroken, tmp_path):
     policy, env = unbroken[0].loop.agent.policy, unbroken[0].loop.environment
     tf.saved_model.save(tf.Module(), tmp_path / "model")
     for name in ("mine.tflite", "mine.gif", "mine.h5"):
-        (tmp_path / name).write_text("mine")
+        (tmp_path / name).write_text(mine := '{"format_version": 1}')
     writers = {
         "model": lambda path: tfrl.export_policy(policy, path),
         "mine.tflite": lambda path: tfrl.export_litert(policy, path),
@@ -115,7 +115,7 @@ def test_files_that_tfrl_did_not_write_are_not_replaced(unbroken, tmp_path):
             write(tmp_path / name)
         write(tmp_path / f"new-{name}")
         write(tmp_path / f"new-{name}")
-    assert {path.read_text() for path in tmp_path.glob("mine.*")} == {"mine"}
+    assert {path.read_text() for path in tmp_path.glob("mine.*")} == {mine}
 
 
 def test_rows_come_at_every_interval_and_later_ever_further_apart():
@@ -124,3 +124,17 @@ def test_rows_come_at_every_interval_and_later_ever_further_apart():
         steps.append(next_due(steps[-1], 3))
     assert steps[:10_002] == [*range(0, 30_001, 3), 30_006]
     assert len(steps) == 1 + 10_000 + 10 * 5000
+
+
+def test_signals_during_the_replayed_evaluation_take_no_step(trainer, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Rollouts, "_round", lambda _, seed, check_in: (signal.raise_signal(signal.SIGTERM), check_in()))
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt, match="saved at step 200"):
+                trainer.run(400)
+
+
+def test_leaving_a_loop_over_the_rows_saves(trainer):
+    next(rows := trainer.running(400))
+    rows.close()
+    assert checkpoints.latest(trainer.folder.checkpoints).name == "step-000000000200.h5"

@@ -5,6 +5,7 @@ import collections
 from collections.abc import Callable
 from pathlib import Path
 
+from tfrl.files import locked
 from tfrl.sweeps import cluster, trials
 from tfrl.training import shipped
 
@@ -48,7 +49,7 @@ def _sweep(args: argparse.Namespace) -> None:
         print(f"{trial.folder.relative_to(root)}: {outcome['state']}. {' '.join(detail.split())[:300]}", flush=True)
 
     if left := [trial for trial in planned if trial.outcome()["state"] not in ("finished", "stopped")]:
-        with cluster.connected(args.address):
+        with locked(root), cluster.connected(args.address):
             from tfrl.sweeps import tuning
 
             tuning.run(root, left, args.scheduler, {"CPU": args.cpus, "GPU": args.gpus}, show)

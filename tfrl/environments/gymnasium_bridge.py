@@ -1,6 +1,7 @@
 """Any Gymnasium environment behind tfrl's protocol."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -61,7 +62,8 @@ class GymnasiumEnvironment(PythonBridge):
             raise ValueError(f"the factory must return a Gymnasium environment; got {first!r}")
         if subprocesses:
             first.close()
-            return Vector(AsyncVectorEnv([self._factory] * batch_size), self._mask_key)  # type: ignore[list-item]
+            factory = functools.partial(_in_own_group, self._factory, os.getpid())
+            return Vector(AsyncVectorEnv([factory] * batch_size), self._mask_key)
         envs: list[Any] = [first, *(self._factory() for _ in range(batch_size - 1))]
         require_distinct(envs)
         return Singles(envs, self._mask_key)
@@ -72,6 +74,13 @@ def make(env_id: str, **options: Any) -> gymnasium.Env:
         return gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError) as error:
         raise ValueError(f"cannot make the environment {env_id!r}: {error}") from error
+
+
+def _in_own_group(factory: Factory, parent: int) -> Any:
+    """Ctrl-C goes to a whole process group. It would end the workers while the run needs them to finish a chunk."""
+    if os.getpid() != parent:
+        os.setpgrp()
+    return factory()
 
 
 def _repeating(factory: Factory, times: int) -> gymnasium.Env:

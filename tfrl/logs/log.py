@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.environments.spaces import spec_of
-from tfrl.faults import check_counts, check_fractions
+from tfrl.faults import LARGEST, check_counts, check_fractions
 from tfrl.logs import learned
 from tfrl.logs.episodes import Steps, steps_of
 from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments, time_order
@@ -237,5 +237,5 @@ def _role(cells: Any, role: str, name: str, episodes: Vocabulary) -> np.ndarray:
     if role == "propensity":
         cells.refuse(name, (values <= 0) | (values > 1 + 1e-6), "is not a propensity, which is above 0 and at most 1")
         return values.astype(np.float64)
-    cells.refuse(name, np.abs(values) > 1e15, "is beyond ±1e15")
+    cells.refuse(name, np.abs(values) > LARGEST, f"is beyond ±{LARGEST:g}")
     return values.astype(np.float32)

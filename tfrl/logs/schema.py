@@ -12,8 +12,6 @@ from tfrl.environments import Environment
 from tfrl.policies import Policy
 from tfrl.trajectories import PolicyStep, TimeStep, restart
 
-FORMAT_VERSION = 1
-
 
 @dataclasses.dataclass
 class Column:
@@ -58,15 +56,6 @@ class Schema:
     names: dict[str, Any]
     digest: str = ""
     mask_columns: int = 0
-
-    def to_json(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Schema":
-        if (version := stored.pop("format_version", None)) != FORMAT_VERSION:
-            raise ValueError(f"the log's schema has format version {version}, and this tfrl reads {FORMAT_VERSION}")
-        return cls([Column(**column) for column in stored.pop("columns")], **stored)
 
     @property
     def is_image(self) -> bool:

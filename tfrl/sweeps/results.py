@@ -21,7 +21,7 @@ _CURVES = {
     "loss": "loss",
 }
 _FINALS = ("return_mean", "regret_per_decision", "reward_per_decision")
-_IGNORED = {"Run.seed", "Run.steps", "Trainer.progress"}
+_IGNORED = {"Run.seed", *bindings.FREE_TO_CHANGE}
 
 
 class Run(NamedTuple):
@@ -97,4 +97,6 @@ def _read(folder: Path) -> Run:
     except (ValueError, SyntaxError) as error:
         raise ValueError(f"cannot read the run in {folder}: {error}") from None
     settings = {str(name): value for name, value in bound.items() if str(name) not in _IGNORED}
-    return Run(folder, settings, [row for row in rows if row["steps"]], final)
+    rows = [row for row in rows if row["steps"]]
+    outdated = bool(rows) and final.get("steps", np.inf) < rows[-1]["steps"]  # The run went on, and has not finished.
+    return Run(folder, settings, rows, {"seed": final.get("seed")} if outdated else final)

@@ -32,6 +32,7 @@ class Trial:
     files: tuple[str, ...]
     bindings: tuple[str, ...]
     flags: dict[str, Any]
+    texts: str  # A digest of the files, and of those that they include.
 
     def outcome(self) -> dict[str, Any]:
         """`state` is "waiting", "stopping", "stopped", "finished" or "failed". Another command makes it wait again."""
@@ -44,7 +45,7 @@ class Trial:
         write_text(self.folder / "trial.json", json.dumps(outcome, indent=2))
 
     def _command(self) -> str:
-        return _digest([[shipped.find(name).read_text("latin-1") for name in self.files], self.bindings, self.flags])
+        return _digest([self.texts, self.bindings, self.flags])
 
 
 def plan(
@@ -65,14 +66,16 @@ def plan(
     drawn = [
         [(name, _draw(name, text, n)) for name, text in map(_split, draws)] for n in range(samples if draws else 1)
     ]
-    trials = {}
+    if "Run.threads" in {_split(binding)[0] for binding in (*grid, *draws)}:
+        raise ValueError("Run.threads cannot be searched: trials share processes, and a process sets it once")
+    trials, texts = {}, _digest(shipped.texts(files))
     for point, sample, seed in itertools.product(itertools.product(*axes), drawn, seeds):
         setting = sorted([*point, *sample])
         if len(dict(setting)) < len(setting):
             raise ValueError(f"a binding is searched twice, among {[name for name, _ in setting]}")
         folder = root / _folder_name(setting) / f"seed-{seed}"
         searched = (f"{name} = {value}" for name, value in setting)
-        trials[folder] = Trial(folder, tuple(files), (*bindings, *searched), {**flags, "seed": seed})
+        trials[folder] = Trial(folder, tuple(files), (*bindings, *searched), {**flags, "seed": seed}, texts)
     return list(trials.values())
 
 

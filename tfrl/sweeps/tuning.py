@@ -2,8 +2,10 @@
 
 import logging
 import os
+import signal
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from ray.tune import schedulers
 from tfrl.sweeps.trials import Trial
 
 _RETRIES = 5
+_STEP_SECONDS = 1.0  # Tune can have a trial save only between two steps, and waits 5 s for that.
 _SCORES = {"eval_return": 1, "return_mean": 1, "regret_per_decision": -1, "reward_per_decision": 1}
 
 
@@ -22,7 +25,8 @@ class _Gently(schedulers.TrialScheduler):
     """Asks a trial to stop, through its folder. Tune would end its process before it had saved and exported."""
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
+        asked = trial.config["trial"].outcome()["state"] == "stopping"  # The median rule must not hear of it again.
+        if not asked and super().on_trial_result(tune_controller, trial, result) == self.STOP:
             trial.config["trial"].record("stopping")
         return self.CONTINUE
 
@@ -63,7 +67,7 @@ def run(
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     shared = {"directory": str(Path.cwd()), "pauses": bool(scheduler)}
-    root.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Ray's own would not let them save.
     with tempfile.TemporaryDirectory(dir=root, prefix=".tune-") as scratch:
         tune.Tuner(
             tune.with_resources(_Runner, resources),
@@ -92,10 +96,10 @@ class _Runner(tune.Trainable):
         self._rows: Generator[dict[str, Any], bool | None, None] | None = None
 
     def step(self) -> dict[str, Any]:
-        """Runs up to the next score that a scheduler could act on, or to the end."""
+        """Runs up to the next score that a scheduler could act on, for about a second, or to the end."""
         try:
             stopping = self._rows is not None and self._trial.outcome()["state"] == "stopping"
-            rows = self._rows or self._start()
+            rows, pause_at = self._rows or self._start(), time.monotonic() + _STEP_SECONDS
             while row := rows.send(stopping or None):
                 figures = {name: row[name] for name in _SCORES if row.get(name) is not None}
                 score = next(({"score": _SCORES[name] * value} for name, value in figures.items()), {})
@@ -106,7 +110,7 @@ class _Runner(tune.Trainable):
                     )
                     self._rows = None
                     return result | {"done": True}
-                if score and self.config["pauses"] and not stopping:
+                if not stopping and ((score and self.config["pauses"]) or time.monotonic() > pause_at):
                     return result
         except BlockingIOError:  # The process that had this trial before has not quite gone, so Tune is to try again.
             raise
@@ -118,7 +122,7 @@ class _Runner(tune.Trainable):
     def cleanup(self) -> None:
         """After Ctrl-C, the trial saves where it stands."""
         if self._rows is not None:
-            self._rows.send(True)
+            self._rows.close()
             self._rows = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:

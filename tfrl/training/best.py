@@ -14,14 +14,15 @@ class BestPolicy(Stateful):
     """A copy of the policy's variables, and of the update count that they date from."""
 
     def __init__(self, agent: Agent) -> None:
-        self._live = [agent.train_step_counter, *agent.policy.variables.values()]
-        self._copies = [tf.Variable(variable, trainable=False) for variable in self._live]
+        # A function, or a checkpoint might name the agent's variables by their path through this object.
+        self._live = lambda: [agent.train_step_counter, *agent.policy.variables.values()]
+        self._copies = [tf.Variable(variable, trainable=False) for variable in self._live()]
         self._score = tf.Variable(-math.inf, dtype=tf.float64, trainable=False)
 
     def consider(self, score: float) -> None:
         if score >= self._score.numpy():  # Of equal scores, the later policy has learned from more.
             self._score.assign(score)
-            for copy, variable in zip(self._copies, self._live, strict=True):
+            for copy, variable in zip(self._copies, self._live(), strict=True):
                 copy.assign(variable)
 
     @contextlib.contextmanager
@@ -35,7 +36,7 @@ class BestPolicy(Stateful):
 
     def _swap(self) -> None:
         if self._score.numpy() > -math.inf:
-            for copy, variable in zip(self._copies, self._live, strict=True):
+            for copy, variable in zip(self._copies, self._live(), strict=True):
                 held = variable.numpy()
                 variable.assign(copy)
                 copy.assign(held)

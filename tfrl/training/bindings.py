@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gin import config_parser
 
 # These leave what a run learns as it is, so they may differ when it resumes.
-_FREE_TO_CHANGE = {"Run.steps", "Run.threads"} | {
+FREE_TO_CHANGE = {"Run.steps", "Run.threads"} | {
     f"Trainer.{name}" for name in ("checkpoint_seconds", "final_episodes", "log_interval", "mode", "progress")
 }
 
@@ -49,7 +49,7 @@ def refuse_changes(stored: Path, operative: str, explicit: str) -> None:
     differences = [
         f"{name} was {before.get(name, 'not bound')} and is now {now.get(name, 'not bound')}"
         for name in sorted(before.keys() | (now.keys() & values(explicit).keys()))
-        if str(name) not in _FREE_TO_CHANGE and before.get(name) != now.get(name)
+        if str(name) not in FREE_TO_CHANGE and before.get(name) != now.get(name)
     ]
     if differences:
         raise ValueError(

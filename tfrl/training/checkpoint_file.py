@@ -17,7 +17,7 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
-from tfrl.files import MARK, written_whole
+from tfrl.files import MARK, refuse_newer, written_whole
 from tfrl.state import Stateful
 
 FORMAT_VERSION = 1
@@ -61,12 +61,11 @@ def read_header(path: Path) -> dict[str, Any]:
     with path.open("rb") as stream:
         try:
             header = json.loads(stream.read(_HEADER_BYTES))
-            version = int(header["format_version"])
+            ours, version = header["about"] == MARK, int(header["format_version"])
         except (ValueError, TypeError, KeyError):
             return {}
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, and this tfrl reads {FORMAT_VERSION}: upgrade tfrl")
-    return header
+    refuse_newer(path, version, FORMAT_VERSION)
+    return header if ours else {}
 
 
 def is_intact(path: Path) -> bool:

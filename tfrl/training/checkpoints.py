@@ -42,7 +42,7 @@ def in_step(folder: Path, replica: Replica) -> None:
     """Replicas save together, but one may have been killed before it finished. The others then drop that checkpoint."""
     numbers = list(map(number, saved(folder)))
     (newest,) = replica.poll(max(numbers, default=0))
-    (held,) = replica.poll(min(newest) in (numbers or [0]))
+    (held,) = replica.poll(min(newest) in numbers or not any(newest))
     if not all(held):
         raise ValueError(f"the replicas share no checkpoint: their newest are at steps {list(map(int, newest))}")
     for path in saved(folder):

@@ -37,7 +37,7 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     gin.clear_config()
     paths = [shipped.find(file) for file in files]
     # Where includes are sought. gin can only append to this list, after the working directory.
-    gin.config._LOCATION_PREFIXES[:] = [*(str(path.parent) for path in paths), str(shipped.FOLDER), ""]
+    gin.config._LOCATION_PREFIXES[:] = map(str, shipped.include_folders(paths))
     sys.path += [
         folder for path in paths if (folder := str(path.parent.resolve())) not in (*sys.path, str(shipped.FOLDER))
     ]

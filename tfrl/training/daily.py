@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfrl.agents.bandits.base import LARGEST, BanditAgent
+from tfrl.agents.bandits.base import BanditAgent
+from tfrl.faults import LARGEST
 from tfrl.files import written_whole
 from tfrl.logs import learned
 from tfrl.logs.reading import Observations

@@ -11,6 +11,7 @@ from tensorflow.python.eager import context
 
 from tfrl.faults import check_counts
 from tfrl.replicas import Replica
+from tfrl.training.signals import Stopped
 from tfrl.training.trainer import Trainer
 
 Result = TypeVar("Result")
@@ -57,7 +58,7 @@ class Replicas:
                     return job(part)
             except BaseException as error:
                 failures.append(error)
-                if member.count > 1 and not isinstance(error, KeyboardInterrupt):  # Or the others would wait for ever.
+                if member.count > 1 and not isinstance(error, Stopped):  # Or the others would wait for ever.
                     context.context().abort_collective_ops(tf.errors.ABORTED, "another replica failed")
                 return None
 

@@ -23,11 +23,13 @@ from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
 from tfrl.training.litert import require_suffix
 from tfrl.training.loading import load_policy
-from tfrl.training.log_feed import LogFeed, default_feed
+from tfrl.training.log_feed import BATCH_SIZE, LogFeed, default_feed
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.threads import use_threads
 from tfrl.training.trainer import Trainer
 from tfrl.trajectories import TimeStep
+
+_EPISODES_AT_ONCE = 20
 
 
 @dataclasses.dataclass
@@ -62,15 +64,16 @@ class Run:
 
     def build(self, root_dir: str | Path) -> Trainer:
         self._prepare()
-        earlier, options = RunFolder(self.start_from or root_dir), {}
-        schema = earlier.read_schema() if self.start_from and earlier.schema.exists() else None
+        # Once begun, a run has its own copy of the schema, so the folder that it started from may go.
+        folders = map(RunFolder, [root_dir, self.start_from] if self.start_from else [])
+        schema, options = next((folder.read_schema() for folder in folders if folder.schema.exists()), None), {}
         if self.log is None:
             environment = self.make_environment()
             environment = EncodedEnvironment(environment, schema) if schema else environment
         else:
             like = None if self.environment is None else self.make_environment()
             environment = self._class("log")(like=like, schema=schema)
-            options = {} if like is None else {"eval_environment": like.clone(20)}
+            options = {} if like is None else {"eval_environment": like.clone(_EPISODES_AT_ONCE)}
         agent = self.make_agent(environment.time_step_spec(), environment.action_spec())
         feed = gin.get_configurable(default_feed(environment, agent))(environment, agent, seed=self.seed)
         trainer = gin.get_configurable(Trainer)
@@ -166,9 +169,11 @@ def evaluate(
             trainer.restore()
             score = score_export(folder.policy, trainer.loop.environment, episodes, seed)
             return {"reward_per_decision": score["return_mean"], "decisions": episodes}
-        environment = gin.get_bindings(Trainer).get("eval_environment") or environment.clone(min(episodes, 20))
+        environment = gin.get_bindings(Trainer).get("eval_environment") or environment.clone(
+            min(episodes, _EPISODES_AT_ONCE)
+        )
     else:
-        environment = GymnasiumEnvironment(env, min(episodes, 20))
+        environment = GymnasiumEnvironment(env, min(episodes, _EPISODES_AT_ONCE))
     score = score_export(folder.policy, environment, episodes, seed)
     if gif is not None:
         record_gif(load_policy(folder.policy), environment, gif, seed)
@@ -198,7 +203,7 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
     run = configure([_stored_config(folder, "train with the tfrl command")])
     agent = run.make_agent(specs.time_step_spec(schema.observation_spec()), schema.action_spec())
     checkpoint_file.restore(latest, agent.variables, "agent")
-    return agent, latest, gin.get_bindings(LogFeed).get("batch_size", 256)
+    return agent, latest, gin.get_bindings(LogFeed).get("batch_size", BATCH_SIZE)
 
 
 def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path | None = None) -> None:

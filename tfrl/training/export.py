@@ -11,7 +11,7 @@ from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.execution import Compiler
-from tfrl.files import MARK, folder_written_whole, refuse_foreign
+from tfrl.files import MARK, folder_written_whole, refuse_foreign, refuse_newer
 from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
 from tfrl.seeding import derive_seed, unseeded
@@ -74,8 +74,7 @@ def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Cal
         model = tf.saved_model.load(path)
     except (DecodeError, OSError, IndexError, tf.errors.OpError) as error:
         raise OSError(f"the export in {path} is damaged. `tfrl export` writes it again from a checkpoint") from error
-    if (version := int(model.get_metadata()["format_version"])) > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, and this tfrl reads {FORMAT_VERSION}: upgrade tfrl")
+    refuse_newer(path, int(model.get_metadata()["format_version"]), FORMAT_VERSION)
     if observation_spec is None:
         batch = model.action.input_signature[0].observation
         observation_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), batch)

@@ -13,6 +13,8 @@ from tfrl.logs import Log
 from tfrl.training.feeds import Feed, LatestStepFeed, ReplayFeed, RolloutFeed
 from tfrl.trajectories import Trajectory
 
+BATCH_SIZE = 256
+
 
 class LogFeed(Feed):
     """Windows drawn from the log as from a replay. A bandit agent gets each row once, in order, and then the run ends.
@@ -24,7 +26,7 @@ class LogFeed(Feed):
         seed: Fixes which windows are sampled.
     """
 
-    def __init__(self, environment: Log, agent: Agent, *, batch_size: int = 256, seed: int = 0) -> None:
+    def __init__(self, environment: Log, agent: Agent, *, batch_size: int = BATCH_SIZE, seed: int = 0) -> None:
         check_counts(1, batch_size=batch_size)
         if len(environment.schema.columns) == environment.schema.mask_columns:
             raise ValueError("an agent needs at least one observation column; if there is no context, add a constant")

@@ -36,6 +36,10 @@ class TrainingLoop(Stateful):
         self._loss_sums = tf.Variable(tf.zeros([1 + len(self._loss_names)], tf.float64), trainable=False)
         self.faults = FaultLog()
 
+    @property
+    def device(self) -> str:
+        return self.agent.train_step_counter.device.partition("device:")[2]
+
     def compile(self, compiler: Compiler) -> Callable[[tf.Tensor], Any]:
         """The chunk: a function that trains until the step count reaches its argument, or a fault is recorded."""
         batch = self.environment.batch_size

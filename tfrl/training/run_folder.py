@@ -2,21 +2,23 @@
 
 import contextlib
 import csv
+import dataclasses
 import errno
 import io
 import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
-import filelock
 import tensorflow as tf
 
 from tfrl import files
-from tfrl.logs import Schema
+from tfrl.logs.schema import Column, Schema
 from tfrl.training import checkpoint_file, checkpoints
 from tfrl.training.curve import Row
 
+SCHEMA_VERSION = 1
 _NO_ROOM = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
@@ -37,39 +39,28 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder and keeps other processes out. Refuses one in which a run would overwrite other work."""
-        if self.root.exists() and not self.root.is_dir():
-            raise NotADirectoryError(f"root_dir {self.root} is a file, not a folder")
         if not checkpoints.saved(self.checkpoints):
             for name, path in vars(self).items():
                 if name not in ("root", "checkpoints") and path.exists():
                     raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
-        self.root.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.root / ".lock", blocking=False)
         try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise BlockingIOError(f"another process is using {self.root}") from None
-        try:
-            checkpoints.tidy(self.checkpoints)
-            files.tidy(self.policy.resolve())
-            yield
+            with files.locked(self.root):
+                checkpoints.tidy(self.checkpoints)
+                files.tidy(self.policy.resolve())
+                yield
         except (OSError, tf.errors.OpError) as error:  # TensorFlow's writers keep only the system's words.
             if not (cause := next((words for words in _NO_ROOM if words in str(error)), None)):
                 raise
             kept = "".join(f" {path.name} is intact." for path in checkpoints.saved(self.checkpoints)[-1:])
             raise OSError(f"cannot write to {self.root}: {cause}.{kept} Make room, and run it again") from error
-        finally:
-            lock.release()
 
     @contextlib.contextmanager
     def logging(self, columns: Sequence[str], earlier: Sequence[Row]) -> Iterator["MetricsLog"]:
         """Starts `metrics.csv` again from the checkpoint's rows, which drops any that a killed run wrote after them."""
+        files.write_text(self.metrics, _table(columns, earlier))
         events = tf.summary.create_file_writer(str(self.root), flush_millis=5000)
-        with contextlib.closing(events), self.metrics.open("w", buffering=1, newline="", encoding="utf-8") as file:
-            table = csv.DictWriter(file, columns, lineterminator="\n", extrasaction="ignore")
-            table.writeheader()
-            table.writerows(earlier)
-            yield MetricsLog(table, events)
+        with contextlib.closing(events), self.metrics.open("a", buffering=1, newline="", encoding="utf-8") as file:
+            yield MetricsLog(_writer(file, columns), events)
 
     def write_summary(self, summary: Row) -> None:
         files.write_text(self.summary, json.dumps(summary, indent=2) + "\n")
@@ -77,16 +68,19 @@ class RunFolder:
     def read_schema(self) -> Schema:
         if not self.schema.exists():
             raise FileNotFoundError(f"{self.root} holds no run that learned from a log")
-        return Schema.from_json(json.loads(self.schema.read_bytes()))
+        try:
+            stored = json.loads(self.schema.read_bytes())
+            files.refuse_newer(self.schema, stored.pop("format_version"), SCHEMA_VERSION)
+            return Schema([Column(**column) for column in stored.pop("columns")], **stored)
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise ValueError(f"{self.schema} is damaged: {error}") from None
 
     def write_schema(self, schema: Schema) -> None:
-        files.write_text(self.schema, json.dumps(schema.to_json()))
+        files.write_text(self.schema, json.dumps({"format_version": SCHEMA_VERSION, **dataclasses.asdict(schema)}))
 
     def write_changes(self, changes: Sequence[Row]) -> None:
-        table = csv.DictWriter(text := io.StringIO(), ["kind", "step", "noticed_at", "arm"], lineterminator="\n")
-        table.writeheader()
-        table.writerows(sorted(changes, key=lambda change: change["noticed_at"]))
-        files.write_text(self.changes, text.getvalue())
+        in_order = sorted(changes, key=lambda change: change["noticed_at"])
+        files.write_text(self.changes, _table(["kind", "step", "noticed_at", "arm"], in_order))
 
 
 class MetricsLog:
@@ -102,3 +96,14 @@ class MetricsLog:
             for name, value in (row | wall_clock).items():
                 if value is not None and name != "steps":
                     tf.summary.scalar(name, value)
+
+
+def _writer(file: IO[str], columns: Sequence[str]) -> csv.DictWriter:
+    return csv.DictWriter(file, columns, lineterminator="\n", extrasaction="ignore")
+
+
+def _table(columns: Sequence[str], rows: Sequence[Row]) -> str:
+    table = _writer(text := io.StringIO(), columns)
+    table.writeheader()
+    table.writerows(rows)
+    return text.getvalue()

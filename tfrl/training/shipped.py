@@ -2,6 +2,8 @@
 
 import difflib
 import importlib.resources
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 FOLDER = Path(str(importlib.resources.files("tfrl.configs")))
@@ -25,3 +27,18 @@ def find(name: str | Path) -> Path:
     nearest = difflib.get_close_matches(path.stem, names, n=1)
     hint = f"the nearest name is {nearest[0]!r}" if nearest else "`tfrl configs` lists those"
     raise FileNotFoundError(f"{name} is neither a file nor a shipped config; {hint}")
+
+
+def include_folders(paths: Sequence[Path]) -> list[Path]:
+    """Where an `include` is sought, in order."""
+    return [*(path.parent for path in paths), FOLDER, Path()]
+
+
+def texts(names: Sequence[str | Path]) -> list[str]:
+    """Those of the files, and of all that they include."""
+    folders = include_folders(paths := [find(name) for name in names])
+    for path in paths:  # It grows.
+        for name in re.findall(r"include +['\"](.+?)['\"]", path.read_text("latin-1")):
+            found = [folder / name for folder in folders if (folder / name).is_file()]
+            paths += [each for each in found[:1] if each not in paths]
+    return [path.read_text("latin-1") for path in paths]

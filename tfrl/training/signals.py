@@ -27,11 +27,13 @@ def signals_held() -> Iterator[list[int]]:
 
     def hold(number: int, _: object) -> None:
         received.append(number)
-        signal.signal(signal.SIGINT, usual[signal.SIGINT])
+        if number == signal.SIGINT:
+            signal.signal(number, usual[signal.SIGINT])
 
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for number in usual:
-        signal.signal(number, hold)
+    for number, handler in usual.items():
+        if handler != signal.SIG_IGN:
+            signal.signal(number, hold)
     try:
         yield received
     finally:

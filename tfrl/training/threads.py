@@ -28,7 +28,8 @@ def use_threads(count: int) -> None:
     if count == 1:  # This schedule is one chain, so XLA never wakes its pool's thread to share the work.
         flags.append("--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
         os.environ.setdefault("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "0")  # oneDNN's costs 5 µs to enter.
-    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")]).strip()
+    own = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in flags if flag not in own), own]).strip()
     if platform.libc_ver()[0] == "glibc":
         # Each XLA launch allocates its scratch memory anew. Mapping it afresh takes a third of an update on pixels.
         for option, value in {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}.items():

@@ -1,10 +1,7 @@
 """Runs the training loop a chunk at a time, and logs, evaluates and saves between chunks."""
 
+import collections
 import contextlib
-import dataclasses
-import importlib.metadata
-import platform
-import shutil
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -18,33 +15,20 @@ from tfrl.environments import Environment
 from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
 from tfrl.files import write_text
-from tfrl.logs import Log, learned
 from tfrl.metrics import Metric
 from tfrl.state import named_variables
-from tfrl.training import checkpoint_file, checkpoints
-from tfrl.training.curve import draw_curve
+from tfrl.training import checkpoint_file, checkpoints, summary
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
 from tfrl.training.intervals import next_due
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.progress import progress_bar
+from tfrl.training.record import Record
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
 from tfrl.training.signals import Stopped, signals_held
 
 _CHUNK_SECONDS = 0.5  # How long Python may sleep: the progress bar and Ctrl-C wait for it.
-
-
-@dataclasses.dataclass
-class Record:
-    """What a checkpoint holds besides variables."""
-
-    seed: int
-    mode: str = ""
-    seconds: float = 0.0
-    replicas: int = 1
-    rows: list[Row] = dataclasses.field(default_factory=list)
-    rewarded: dict[str, str] = dataclasses.field(default_factory=dict)  # The daily bandit job's.
 
 
 class Trainer:
@@ -124,29 +108,32 @@ class Trainer:
 
         `config` is text to keep as `config.gin`. Returns what `summary.json` holds.
         """
-        *_, summary = self.running(steps, config)
-        return summary
+        return collections.deque(self.running(steps, config), maxlen=1).pop()
 
     def running(self, steps: int, config: str | None = None) -> Generator[dict[str, Any], bool | None, None]:
-        """`run`, which pauses to yield each logged row, and last the summary. Sending it True ends it early."""
+        """`run`, which pauses to yield each logged row, and last the summary. Sending it True ends it early.
+
+        Closing it saves a checkpoint, and exports nothing.
+        """
         check_counts(0, steps=steps)
         self._compile()
         with self.folder.claimed():
             self._begin()
-            self._note_log()
+            summary.note_log(self.folder, self.loop.environment, self._start_from)
             if config is not None:
                 write_text(self.folder.config, config)
             if self._progress:
                 start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
-                where = self._device() + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
+                where = self.loop.device + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
                 print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
             yield from self._train(min(steps, self.loop.feed.last_step))
+            score = {}
             if self._replica.is_chief:
                 self.export()
-            summary = self._summarise()
-            self.folder.write_summary(summary)
+                score = self._evaluator.score_export(self.folder.policy, self._final_episodes)
+            self.folder.write_summary(result := summary.summarise(self.loop, self._record, score))
             self._replica.poll(0)  # A worker that left early would look dead to the others.
-        yield summary
+        yield result
 
     def restore(self) -> bool:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
@@ -165,7 +152,11 @@ class Trainer:
 
     def export(self, path: str | Path | None = None) -> None:
         """Writes the latest checkpoint's policy, by default to `policy/`. A path that ends in `.tflite` gets LiteRT."""
-        self.restore()
+        if (latest := checkpoints.latest(self.folder.checkpoints)) and latest != self._loaded:
+            self._loaded = None  # The other parts are left out: with replicas, their sizes are each one's share.
+            for name, part in {"agent": self.loop.agent, "best": self._evaluator.best}.items():
+                if part:
+                    checkpoint_file.restore(latest, part.variables, name)
         self._evaluator.export(path or self.folder.policy)
 
     def _begin(self) -> None:
@@ -183,15 +174,6 @@ class Trainer:
                 checkpoint_file.restore(path, self.loop.agent.variables, "agent")
             self._save()
 
-    def _note_log(self) -> None:
-        source = self.loop.environment
-        if source.schema and not self.folder.schema.exists():
-            if self._start_from is not None and (earlier := RunFolder(self._start_from).learned).exists():
-                shutil.copytree(earlier, self.folder.learned, dirs_exist_ok=True)
-            if isinstance(source, Log):
-                learned.remember(self.folder.learned, source.schema.digest, source.hashes(source.learned_rows))
-            self.folder.write_schema(source.schema)
-
     def _compile(self) -> None:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
@@ -199,7 +181,6 @@ class Trainer:
             if self._eval_interval and self._replica.is_chief:
                 self._evaluator.compile(self._mode)
             self._chunk = self.loop.compile(self._compiler)
-            self._record.mode = self._compiler.mode
 
     def _train(self, total: int) -> Generator[Row, bool | None, None]:
         rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
@@ -211,7 +192,7 @@ class Trainer:
         ):
             self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
             saved_at = clock = time.perf_counter()
-            halted = False
+            halted = any(*self._replica.poll(len(signals)))
             while done < total and not halted:
                 stop = min(total, done + length, *self._next_row(), warmup if done < warmup else total)
                 before, done = done, self._advance(int(stop))
@@ -221,11 +202,14 @@ class Trainer:
                 logged = self._log(log, row := self.loop.figures(), signals, steps_per_second=speed)
                 show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
-                ended = logged and (yield row)
+                try:
+                    ended = logged and (yield row)
+                except GeneratorExit:  # The caller has left its loop.
+                    self._save()
+                    raise
                 due = time.perf_counter() - saved_at >= self._checkpoint_seconds
                 lengths, dues, ends, stops = self._replica.poll(length, due, bool(ended), max(signals, default=0))
                 length, halted = int(min(lengths)), any(ends + stops)
-                signals += [int(number) for number in stops if number]
                 if any(dues):
                     self._save()
                     saved_at = time.perf_counter()
@@ -236,16 +220,10 @@ class Trainer:
             last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
             for row in last:
                 log.write(row)
-            self._draw(rows + last)
-        if signals:
-            raise Stopped(f"Stopped and saved at step {done:,}. Run it again to go on.", signals[0])
-
-    def _draw(self, rows: list[Row]) -> None:
-        logs = {"true": self.loop.environment.changes, "detected": self.loop.agent.changes}
-        changes = [{"kind": kind, **change} for kind, log in logs.items() if log for change in log.read()]
-        if any(logs.values()):
-            self.folder.write_changes(changes)
-        draw_curve(self.folder.curve, rows, changes)
+            summary.draw(self.folder, self.loop, rows + last)
+            (stops,) = self._replica.poll(max(signals, default=0))
+        if any(stops):
+            raise Stopped(f"Stopped and saved at step {done:,}. Run it again to go on.", int(max(stops)))
 
     def _advance(self, stop: int) -> int:
         assert self._chunk is not None
@@ -286,27 +264,6 @@ class Trainer:
         with self._naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no other check need have seen it.
             check_finite(self.loop.agent.variables, "agent")
         self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, vars(self._record))
-
-    def _summarise(self) -> dict[str, Any]:
-        score = self._evaluator.score_export(self.folder.policy, self._final_episodes) if self._replica.is_chief else {}
-        score = score or {name: value for name, value in self.loop.figures().items() if name in self.loop.metrics}
-        versions = {name: importlib.metadata.version(name) for name in ("tfrl", "keras", "gymnasium", "numpy")}
-        versions |= {"tensorflow": tf.__version__, "python": platform.python_version()}
-        return {
-            "steps": self.steps,
-            "updates": int(self.loop.agent.train_step_counter),
-            "seconds": round(self._record.seconds, 3),
-            "mode": self._record.mode,
-            "device": self._device(),
-            "replicas": self._replica.count,
-            "seed": self._seed,
-            **score,
-            **({"rows": source.learned_rows} if isinstance(source := self.loop.environment, Log) else {}),
-            "versions": versions,
-        }
-
-    def _device(self) -> str:
-        return self.loop.agent.train_step_counter.device.partition("device:")[2]
 
     @contextlib.contextmanager
     def _naming_the_step(self) -> Iterator[None]:

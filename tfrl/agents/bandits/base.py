@@ -8,13 +8,12 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
-from tfrl.faults import check, check_finite
+from tfrl.faults import LARGEST, check, check_finite
 from tfrl.functions import compiled_when_repeated
 from tfrl.policies.bandit import BanditPolicy
 from tfrl.policies.linear import LinearPolicy
 from tfrl.trajectories import Trajectory
 
-LARGEST = 1e15  # For rewards and features. The square of a larger one comes too near the end of float32.
 PolicyType = TypeVar("PolicyType", bound=BanditPolicy)
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel
+.PHONY: demo test lint wheel reference
 
 demo: $(VENV)/.installed
 	$(BIN)/tfrl train --gin_file=qrdqn_cartpole --root_dir=runs/cartpole
@@ -14,6 +14,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy tfrl
+
+reference: $(VENV)/.installed-dev
+	$(BIN)/python docs/reference.py > docs/api.md
 
 wheel: $(VENV)/.installed-dev
 	$(BIN)/python -m build

@@ -14,15 +14,16 @@ from pyarrow import csv
 from benchmarks.runs import publish
 
 
-def write_log(path: Path, millions: int) -> None:
+def write_log(path: Path, rows: int) -> None:
     random = np.random.default_rng(0)
     weights = random.normal(size=(5, 20))
     with path.open("wb") as file:
-        for block in range(10 * millions):
-            x, action = random.standard_normal((100_000, 20), np.float32), random.integers(5, size=100_000)
+        for start in range(0, rows, 100_000):
+            size = min(100_000, rows - start)
+            x, action = random.standard_normal((size, 20), np.float32), random.integers(5, size=size)
             reward = np.float32(np.sum(x * weights[action], axis=1) + random.normal(size=len(x)))
             table = pa.table({f"feature_{i}": x[:, i] for i in range(20)} | {"action": action, "reward": reward})
-            csv.write_csv(table, file, csv.WriteOptions(include_header=block == 0))
+            csv.write_csv(table, file, csv.WriteOptions(include_header=start == 0))
 
 
 def cost(*arguments: str) -> tuple[float, float]:
@@ -36,7 +37,7 @@ def cost(*arguments: str) -> tuple[float, float]:
 
 def measure(millions: int) -> list[str]:
     with tempfile.TemporaryDirectory() as root:
-        write_log(path := Path(root, "log.csv"), millions)
+        write_log(path := Path(root, "log.csv"), millions * 10**6)
         theirs, _ = cost("-c", "import sys, pandas; pandas.read_csv(sys.argv[1])", str(path))
         bindings = [f"--gin_param=Log.source={str(path)!r}", "--gin_param=Log.holdout=0"]
         ours, memory = cost("-m", "tfrl", "train", "--gin_file=bandit_from_log", f"--root_dir={root}/run", *bindings)

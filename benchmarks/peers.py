@@ -25,7 +25,7 @@ SIZES = {
     "qr_pixels": (None, 32, 200),
 }
 # Each bandit workload's batch size, features and arms.
-BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32), "arms": (33, 10, 1000)}
+BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
 # Each PPO workload's layer width, environments and steps of each; and each SAC workload's layer width and batch size.
 PPO_SIZES = {"ppo": (64, 4, 128), "ppo_many": (64, 256, 32), "ppo_wide": (512, 15, 68)}
 SAC_SIZES = {"tqc": (256, 256), "sac_small": (48, 37), "sac_wide": (512, 300)}
@@ -225,7 +225,7 @@ def tf_agents(workload: str) -> float:
     )
     env = PiecewiseStochasticEnvironment(contexts, tfd.Uniform(800.0, 2400.0), weights, offsets)
     agent = LinearUCBAgent(env.time_step_spec(), env.action_spec(), gamma=0.95, use_eigendecomp=True)
-    steps = 4096 // batch_size if arms < 1000 else 2
+    steps = 4096 // batch_size
     env.reset()
 
     @tf.function

@@ -81,7 +81,6 @@ WORKLOADS = {
     "qr_dict": Workload(SB3),
     **dict.fromkeys(["ppo_many", "ppo_wide"], Workload(["rejax", "SB3"])),
     **dict.fromkeys(["sac_small", "sac_wide"], Workload(["rejax's SAC", "SBX"])),
-    "linucb_arms": Workload(BANDITS),
     "driver_loop": Workload(["TF-Agents' DQN"]),
     "agent_train": Workload(SB3),
     **dict.fromkeys(

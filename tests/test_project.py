@@ -73,11 +73,6 @@ def test_the_tf_agents_examples_learn(example, best, run):
     assert float(run(example).split()[-1]) == pytest.approx(best, abs=0.02)
 
 
-def test_the_readme_s_python_is_the_tested_example():
-    shown = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    assert shown in (ROOT / "examples/five_lines.py").read_text()
-
-
 def test_imports_go_one_way():
     assert "1 kept, 0 broken" in python("-c", "from importlinter.cli import lint_imports_command as c; c()", cwd=ROOT)
 

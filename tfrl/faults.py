@@ -25,9 +25,13 @@ class Fault(ValueError):
 
 
 class FaultLog:
-    """Keeps the first check that failed, among those traced inside `recording`."""
+    """Keeps the first check that failed, among those traced inside `recording`.
 
-    def __init__(self) -> None:
+    With `fatal`, its owner throws away the state that a fault leaves, so no code need protect that.
+    """
+
+    def __init__(self, fatal: bool = False) -> None:
+        self.fatal = fatal
         self._messages: list[str] = []
         self._first = tf.Variable(-1, dtype=tf.int64, trainable=False)
 
@@ -63,6 +67,10 @@ _raised: list[Exception] = []
 
 def is_checking() -> bool:
     return _checking.get()
+
+
+def is_fatal() -> bool:
+    return getattr(_recording.get(), "fatal", False)
 
 
 def remember(error: Exception) -> None:
@@ -123,3 +131,12 @@ def check_sizes(*, zero_allowed: bool = False, **arguments: Any) -> None:
     for name, value in arguments.items():
         if not (isinstance(value, numbers.Real) and (0 < float(value) < math.inf or (zero_allowed and value == 0))):
             raise ValueError(f"{name} must be a number {'of at least' if zero_allowed else 'above'} 0; got {value!r}")
+
+
+def check_kind(kind: type, example: str, **arguments: Any) -> None:
+    """Refuses a constructor's arguments unless they are objects of that class."""
+    for name, value in arguments.items():
+        if isinstance(value, type):
+            raise ValueError(f"{name} must be an object, not a class: write {value.__name__}(...) with parentheses")
+        if not isinstance(value, kind):
+            raise ValueError(f"{name} must be a tfrl {kind.__name__}, such as {example}; got {type(value).__name__}")

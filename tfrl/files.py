@@ -1,22 +1,33 @@
-"""Writing files and folders so that a crash leaves the old one or the new one, and nobody else's is replaced."""
+"""Stored files: a crash leaves the old one or the new one, and nobody else's is replaced."""
 
 import contextlib
 import glob
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 import filelock
+import numpy as np
 
 MARK = "written by tfrl"  # What tfrl writes outside a run folder has this among its bytes.
 
 
 def refuse_foreign(path: Path) -> None:
-    if path.exists() and MARK.encode() not in path.read_bytes():
+    if path.is_dir() or (path.exists() and MARK.encode() not in path.read_bytes()):
         raise FileExistsError(f"{path} exists, and tfrl did not write it: choose another name, or delete it")
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Those of an `.npz` file that tfrl wrote."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (zipfile.BadZipFile, EOFError, ValueError):
+        raise ValueError(f"{path} is damaged") from None
 
 
 def refuse_newer(path: Path, version: int, known: int) -> None:

@@ -66,6 +66,12 @@ def time_step_spec(observation_spec: Any) -> TimeStep:
     )
 
 
+def observation_of(time_step_spec: TimeStep) -> Any:
+    if not hasattr(time_step_spec, "observation"):
+        raise ValueError(f"an agent's first argument is env.time_step_spec(); got {time_step_spec!r}")
+    return time_step_spec.observation
+
+
 def trajectory_spec(time_step_spec: TimeStep, action_spec: Any, info_spec: Any = ()) -> Trajectory:
     return from_transition(time_step_spec, PolicyStep(action_spec, (), info_spec), time_step_spec)
 

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 
@@ -76,6 +78,16 @@ def test_other_settings_do_not_resume_a_run(cartpole, capsys):
     assert main(["train", "--gin_file=qrdqn_cartpole", f"--root_dir={root}", "--gin_param=DqnAgent.gamma=0.5"]) == 2
     assert "DqnAgent.gamma was 0.99 and is now 0.5" in capsys.readouterr().err
     assert (root / "config.gin").read_text() == before
+
+
+def test_export_mends_the_run_s_own_policy_and_leaves_another_run_s_alone(cartpole, tmp_path, capsys):
+    shutil.copytree(cartpole[0], copy := tmp_path / "copy")
+    (copy / "policy/saved_model.pb").write_text("cut short")
+    assert main(["export", f"--root_dir={cartpole[0]}", f"--output={copy / 'policy'}"]) == 2
+    assert main(["export", f"--root_dir={copy}"]) == main(["evaluate", f"--root_dir={copy}", "--episodes=1"]) == 0
+    (copy / "config.gin").unlink()
+    assert main(["train", "--gin_file=qrdqn_cartpole", f"--root_dir={copy}"]) == 2
+    assert re.search(r"belongs to another run\n.*config.gin is missing", capsys.readouterr().err)
 
 
 def test_a_seed_fixes_a_run_across_processes_and_config_gin_alone_repeats_it(tmp_path):

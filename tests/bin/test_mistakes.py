@@ -7,7 +7,11 @@ import gymnasium
 import pytest
 from gymnasium import spaces
 
+from tests.worlds import small_agent
+from tfrl import Trainer
+from tfrl.agents import DqnAgent
 from tfrl.bin.cli import main
+from tfrl.environments import Acrobot, CartPole
 from tfrl.sweeps import cluster
 
 TRAIN = ["train", "--root_dir=run", "--gin_file=qrdqn_cartpole"]
@@ -51,6 +55,10 @@ def refusal(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        (["train", "--root_dir=", "--gin_file=qrdqn_cartpole"], "invalid folder value"),
+        ([*SWEEP, "--grid=Run.seed=[1, 2]"], "--seeds gives the seeds"),
+        ([*SWEEP, "--seeds=-1"], "cannot be negative"),
+        (["estimate", "--log=log.csv", "--policy=random"], "must be 'uniform' or a run folder"),
         (["trian"], "invalid choice: 'trian'"),
         (["train", "--root_dir=run"], "required: --gin_file"),
         (["train", "--root_dir=run", "--gin_file=log.csv"], "log.csv, line 1"),
@@ -84,6 +92,13 @@ def test_a_wrong_command_or_flag(arguments, cause, refusal):
 @pytest.mark.parametrize(
     ("binding", "cause"),
     [
+        ("gamma=0.9", "name its class too"),
+        ("DqnAgent.double_q='False'", "without quotes"),
+        ("DqnAgent.gamma=0,9", "a decimal has a point"),
+        ("Adam.learning_rate=-0.1", "cannot be negative"),
+        ("Run.agent=@CartPole", "such as @DqnAgent; got CartPole"),
+        ("Trainer.eval_environment='CartPole-v1'", "eval_environment must be a tfrl Environment"),
+        ("Trainer.metrics=['return']", "metrics[0] must be a tfrl Metric"),
         ("DqnAgent.gamma", "expected ':' or '='"),
         ("DqnAgent.gamma=99", "gamma must be a number from 0 to 1; got 99"),
         ("DqnAgent.gamma=%GAMMA", "%GAMMA has no value"),
@@ -98,7 +113,7 @@ def test_a_wrong_command_or_flag(arguments, cause, refusal):
         ("Run.steps=1e5", "steps must be a whole number"),
         ("Run.wrappers=@FrameStack", "Run.wrappers must be a list"),
         ("Run.strategy='mirror'", "strategy must be 'mirrored'"),
-        ("Adam.lr=0.1", "Adam has no parameter 'lr'"),
+        ("Adam.lr=0.1", "Adam has no parameter 'lr'; it has learning_rate"),
         ("VectorEncoder.hidden_units=64", "must be a list of widths"),
         ("VectorEncoder.hidden_units=(64,", "never closed"),
         ("VectorEncoder.activation='rleu'", "rleu"),
@@ -159,12 +174,18 @@ def test_a_wrong_log_or_column(log, bindings, cause, refusal):
     ("arguments", "files", "cause"),
     [
         *[
-            (command, {**CONFIG, CHECKPOINT: '{"format_version": 99}'}, "has format version 99")
+            (
+                command,
+                {**CONFIG, CHECKPOINT: '{"about": "written by tfrl", "format_version": 99}'},
+                "has format version 99",
+            )
             for command in (TRAIN, EVALUATE, EXPORT, SCORE)
         ],
         (SCORE, {"run/log.json": '{"format_version": 99}'}, "has format version 99"),
         (TRAIN, {CHECKPOINT: "cut short"}, "every checkpoint in run/checkpoints is damaged"),
         (EXPORT, {CHECKPOINT: "cut short"}, "config.gin is missing"),
+        (TRAIN, {"run/config.gin": "Run.seed = ("}, "config.gin is damaged"),
+        (SCORE, {"run/log.json": "{"}, "log.json is damaged"),
         (EXPORT, CONFIG, "there is no checkpoint"),
         (EXPORT, {"run/config.gin": "Run.seed = 0\nmy notes\n"}, "config.gin, line 2"),
         ([*EXPORT, "--format=litert", "--output=model"], CONFIG, "must end in .tflite"),
@@ -174,3 +195,17 @@ def test_a_wrong_log_or_column(log, bindings, cause, refusal):
 )
 def test_a_damaged_or_later_run_folder(arguments, files, cause, refusal):
     assert cause in refusal(arguments, files)
+
+
+def test_mixed_up_arguments_in_python(tmp_path):
+    env, other = CartPole(), Acrobot()
+    agent = small_agent(env)
+    for mistake, cause in {
+        lambda: DqnAgent(env.action_spec(), env.time_step_spec()): r"first argument is env.time_step_spec\(\)",
+        lambda: Trainer(agent, env, tmp_path): "environment must be a tfrl Environment",
+        lambda: Trainer(gymnasium.make("CartPole-v1"), agent, tmp_path): "such as GymnasiumEnvironment",
+        lambda: Trainer(env, DqnAgent, tmp_path): "agent must be an object, not a class",
+        lambda: Trainer(other, agent, tmp_path): "the agent was made for",
+    }.items():
+        with pytest.raises(ValueError, match=cause):
+            mistake()

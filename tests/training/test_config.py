@@ -72,6 +72,8 @@ def test_an_include_beside_the_file_comes_before_the_working_directory_s(tmp_pat
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     assert experiment.configure(["sub/top.gin"]).seed == 2
+    (tmp_path / "sub/top.gin").write_text("include 'qrdqn_cartpole.gin'")
+    assert experiment.configure(["sub/top.gin"]).threads == 1
 
 
 def test_a_file_s_binding_that_nothing_reads_is_refused(tmp_path):

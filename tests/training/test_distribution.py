@@ -78,6 +78,8 @@ def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that
     checkpoints.latest(tmp_path / "replicas/1/checkpoints").unlink()
     pair.run(lambda trainer: trainer.run(300), trainers)
     np.testing.assert_equal([snapshot(trainer) for trainer in trainers], [chief, other])
+    made().export(tmp_path / "alone")
+    assert tf.saved_model.load(tmp_path / "alone").get_train_step() == trainers[0].loop.agent.train_step_counter
     with pytest.raises(ValueError, match="a run with 2 replicas, not 1"):
         made().run(400)
 

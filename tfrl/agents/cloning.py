@@ -43,7 +43,7 @@ class BehavioralCloningAgent(Agent):
         seed: int = 0,
     ) -> None:
         self.distribution = distribution_for(action_spec, "BehavioralCloningAgent")
-        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
         with seeded_layers(seed):
             encoder = default_encoder(masks.input_spec) if encoder is None else expecting(encoder, masks.input_spec)
             self.model = dense_head(encoder, self.distribution.n_parameters, 0.01)

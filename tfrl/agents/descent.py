@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tfrl import replicas
 from tfrl.agents.base import LossInfo
-from tfrl.faults import check_finite, check_sizes
+from tfrl.faults import check_finite, check_sizes, is_fatal
 from tfrl.scopes import holding
 from tfrl.state import Stateful
 
@@ -30,6 +30,8 @@ class Descent(Stateful):
             raise ValueError("this optimizer already trains other weights: make a new one for each use")
         if isinstance(self.optimizer, keras.optimizers.LossScaleOptimizer):
             raise ValueError("tfrl does not scale losses: use the plain optimizer, with mixed_bfloat16 and not float16")
+        if (rate := float(self.optimizer.learning_rate)) < 0:
+            raise ValueError(f"the learning rate cannot be negative; got {rate:g}")
         self._weights = list({id(weight): weight for weight in weights}.values())  # Networks may share layers.
         self.optimizer.build(self._weights)
         self._replica = replicas.current()
@@ -74,8 +76,9 @@ class Descent(Stateful):
             rows = _rows.get()
         sound = check_finite(info.loss, "loss")
         gradients = tape.gradient(info.loss, self._weights, unconnected_gradients="zero")
-        # Compiled code raises only afterwards, and one bad batch must not have ruined the weights by then.
-        return [tf.where(sound, x, tf.zeros([], x.dtype)) for x in gradients], info, rows
+        if not is_fatal():  # Compiled code raises only afterwards, and one bad batch must not ruin the weights.
+            gradients = [tf.where(sound, x, tf.zeros([], x.dtype)) for x in gradients]
+        return gradients, info, rows
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

@@ -67,7 +67,7 @@ class DqnAgent(Agent):
         observation_and_action_constraint_splitter: Splitter | None = None,
         seed: int = 0,
     ) -> None:
-        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
         self._bootstrap = Bootstrap(masks.input_spec, gamma, n_step_update, augmentation, seed)
         check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
         self.double_q, self._conservative_weight = double_q, conservative_weight

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
@@ -90,7 +91,7 @@ class PPOAgent(Agent):
         self._entropy_weight, self._value_weight = entropy_regularization, value_pred_loss_coef
         self._epochs, self._minibatches, self._normalize_advantages = num_epochs, num_minibatches, normalize_advantages
 
-        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
         spec, self.distribution = masks.input_spec, distribution_for(action_spec, "PPOAgent")
         with seeded_layers(seed):
             self.model = ActorCritic(spec, self.distribution.n_parameters, actor_net, value_net, encoder, hidden_units)

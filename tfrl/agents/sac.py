@@ -99,7 +99,7 @@ class SacAgent(Agent):
         check_sizes(conservative_weight=conservative_weight, cloning_weight=cloning_weight, zero_allowed=True)
         self._conservative_weight, self._cloning_weight = conservative_weight, cloning_weight
         self._actions, self._random = SquashedGaussian(action_spec), RandomStream(seed, "actor updates")
-        self._bootstrap = Bootstrap(time_step_spec.observation, gamma, n_step_update, augmentation, seed)
+        self._bootstrap = Bootstrap(specs.observation_of(time_step_spec), gamma, n_step_update, augmentation, seed)
         self._target_entropy = -self._actions.size if target_entropy is None else float(target_entropy)
         self.log_alpha = keras.Variable(float(initial_log_alpha), dtype="float32")
 

@@ -52,7 +52,7 @@ class SimpleAC(Agent):
         check_fractions(discount_factor=discount_factor)
         self.discount_factor = discount_factor
         n_actions = specs.action_count(action_spec, "SimpleAC")
-        masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+        masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
         with seeded_layers(seed):
             self.model = ActorCritic(masks.input_spec, n_actions) if model is None else model
             build_actor_critic(self.model, masks.input_spec, n_actions)

@@ -66,7 +66,7 @@ class SimpleQ(DqnAgent):
 
         n_actions = specs.action_count(action_spec, "SimpleQ")
         if model is None:
-            masks = Masks(time_step_spec.observation, action_spec, observation_and_action_constraint_splitter)
+            masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
             with seeded_layers(seed, "head"):
                 encoder = default_encoder(masks.input_spec) if encoder is None else encoder
                 model = dense_head(encoder, n_actions)

@@ -21,6 +21,12 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}\n")
 
 
+def folder(text: str) -> str:
+    if not text:  # It is what an unset shell variable gives.
+        raise ValueError(text)
+    return text
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tfrl", description="Reinforcement learning on TensorFlow and Keras 3.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -29,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
         added.set_defaults(run=action, traceback=False)
         if in_folder:
-            added.add_argument("--root_dir", required=True, help="the run folder")
+            added.add_argument("--root_dir", type=folder, required=True, help="the run folder")
         if name != "configs":
             added.add_argument("--traceback", action="store_true", help="show an error's whole traceback")
         return added
@@ -76,7 +82,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))  # For modules that a gin file or an environment id names.
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"tfrl {args.command}: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_: print(
+                f"tfrl {args.command}: {errors.cause(message)}", file=sys.stderr
+            )
             args.run(args)
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)

@@ -10,7 +10,7 @@ _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "
 _PLUMBING = [_OURS, *(root / name for root in _INSTALLED for name in ("tensorflow", "keras", "gin", "importlib"))]
 
 
-def cause(error: Exception) -> str:
+def cause(error: object) -> str:
     """An error's message on one line, less the context that Keras and gin wrap around it."""
     message = re.sub(r"Exception encountered when calling .*|\x1b\[\d+m", "", str(error))
     return " ".join(re.split(r"Arguments received by|In call to configurable", message)[0].split())
@@ -18,7 +18,7 @@ def cause(error: Exception) -> str:
 
 def users_traceback(error: Exception) -> str | None:
     """The frames from where the user's code, or an installed environment, was entered. None if it never was."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_file()]
     paths, entered = [Path(frame.filename) for frame in frames], False
     shown = []
     for frame, path, caller in zip(frames[1:], paths[1:], paths, strict=False):

@@ -35,6 +35,8 @@ def seeds(text: str) -> list[int]:
 
 
 def _sweep(args: argparse.Namespace) -> None:
+    if args.cpus <= 0 or args.gpus < 0:
+        raise ValueError("--cpus must be above 0, and --gpus at least 0")
     root = Path(args.root_dir).expanduser().resolve()
     files = [
         name if (path := shipped.find(name)).parent == shipped.FOLDER else str(path.resolve()) for name in args.gin_file

@@ -60,6 +60,8 @@ class GymnasiumEnvironment(PythonBridge):
             return Vector(first, self._mask_key)
         if not isinstance(first, gymnasium.Env):
             raise ValueError(f"the factory must return a Gymnasium environment; got {first!r}")
+        if not (hasattr(first, "observation_space") and hasattr(first, "action_space")):
+            raise ValueError(f"{type(first).__name__} needs an observation_space and an action_space")
         if subprocesses:
             first.close()
             factory = functools.partial(_in_own_group, self._factory, os.getpid())

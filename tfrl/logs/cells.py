@@ -64,7 +64,9 @@ class Cells:
         values = np.asarray(self._column(name) if self._numeric(name) else self._from_strings(name))
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             bad = ~np.isfinite(values).reshape(self.size, -1).all(axis=1)
-            self.refuse(name, bad, "is not a finite number. If the column holds categories, list it in `categorical`")
+            self.refuse(
+                name, bad, "is not a finite number. If it is a feature with categories, list it in `categorical`"
+            )
         return values
 
     def scalars(self, name: str) -> np.ndarray:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfrl.files import written_whole
+from tfrl.files import read_arrays, written_whole
 from tfrl.logs.reading import mapped
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -43,13 +43,13 @@ def recognise(folder: Path, hashes: np.ndarray, ids: np.ndarray | None) -> np.nd
 
     known, values = np.zeros(hashes.shape[1], bool), [np.zeros((2, 0), np.uint64)]
     for path in folder.glob("*.npz"):
-        with np.load(path) as stored:
-            if "ids" in stored and ids is not None:
-                known |= pd.Index(ids).isin(stored["ids"])
-            elif "start" in stored and _digest(hashes[1, : stored["start"][0]]) == stored["start"][1]:
-                known[: stored["start"][0]] = True
-            elif "values" in stored:
-                values.append(stored["values"])
+        stored = read_arrays(path)
+        if "ids" in stored and ids is not None:
+            known |= pd.Index(ids).isin(stored["ids"])
+        elif "start" in stored and _digest(hashes[1, : stored["start"][0]]) == stored["start"][1]:
+            known[: stored["start"][0]] = True
+        elif "values" in stored:
+            values.append(stored["values"])
     seen, same = (pd.Index(new).isin(old) & ~known for new, old in zip(hashes, np.hstack(values), strict=True))
     return known | seen if same.sum() >= 0.99 * seen.sum() else known
 

@@ -60,6 +60,8 @@ def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Ite
     elif not (path := Path(source).expanduser()).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     elif path.suffix.lower() == ".npz":
+        if not zipfile.is_zipfile(path):
+            raise ValueError("it is damaged, or is not what `numpy.savez` writes")
         try:
             with np.load(path, allow_pickle=False) as arrays:
                 yield from _arrays(arrays, required)

@@ -26,7 +26,7 @@ class BanditPolicy(Policy):
 
     def __init__(self, time_step_spec: TimeStep, action_spec: Any, exploration_floor: float, seed: int) -> None:
         check_fractions(exploration_floor=exploration_floor)
-        self.contexts = Contexts(time_step_spec.observation, action_spec, "a bandit agent")
+        self.contexts = Contexts(specs.observation_of(time_step_spec), action_spec, "a bandit agent")
         info_spec = BanditInfo(tf.TensorSpec([]), tf.TensorSpec([self.contexts.arm_axis]))
         super().__init__(time_step_spec, action_spec, info_spec=info_spec)
         self._floor, self._random = exploration_floor, RandomStream(seed, "arms")

@@ -44,14 +44,11 @@ class Run(NamedTuple):
 
 def groups(paths: Sequence[Path]) -> list[list[Run]]:
     """The runs in or below `paths`. Those in a group differ only in their seed, and in where they stopped."""
-    folders = {file.parent.resolve() for path in paths for file in path.rglob("metrics.csv")}
-    folders = {
-        x
-        for x in folders
-        if x.parent.name != "replicas" and any((x / name).exists() for name in ("checkpoints", "summary.json"))
-    }
-    if not folders:
-        raise FileNotFoundError(f"there is no run in or below {', '.join(map(str, paths))}")
+    folders: set[Path] = set()
+    for path in paths:
+        if not (found := set(filter(_is_run, (file.parent.resolve() for file in path.rglob("metrics.csv"))))):
+            raise FileNotFoundError(f"there is no run in or below {path}")
+        folders |= found
     grouped = collections.defaultdict(list)
     for run in map(_read, sorted(folders)):
         # A run made from Python has no config, so only a name that ends in its seed says which others are like it.
@@ -81,10 +78,14 @@ def mean_curve(runs: Sequence[Run]) -> tuple[np.ndarray, ...]:
     return grid, *interquartile_mean(np.array([np.interp(grid, *each) for each in curves]))
 
 
+def _is_run(folder: Path) -> bool:
+    return folder.parent.name != "replicas" and any((folder / x).exists() for x in ("checkpoints", "summary.json"))
+
+
 def _read(folder: Path) -> Run:
     config, summary = folder / "config.gin", folder / "summary.json"
     try:
-        bound = bindings.values(config.read_text("utf-8-sig")) if config.exists() else {}
+        bound = bindings.stored_values(config) if config.exists() else {}
         with (folder / "metrics.csv").open(newline="", encoding="utf-8-sig") as file:
             table = csv.DictReader(file, skipinitialspace=True)
             table.fieldnames = ["_".join(name.lower().split()) for name in table.fieldnames or ()]
@@ -93,8 +94,8 @@ def _read(folder: Path) -> Run:
             rows = [
                 {name: float(row[name]) if row.get(name) else None for name in ("steps", *_CURVES)} for row in table
             ]
-        final = json.loads(summary.read_bytes()) if summary.exists() else {}
-    except (ValueError, SyntaxError) as error:
+        final = dict(json.loads(summary.read_bytes())) if summary.exists() else {}
+    except (ValueError, TypeError) as error:
         raise ValueError(f"cannot read the run in {folder}: {error}") from None
     settings = {str(name): value for name, value in bound.items() if str(name) not in _IGNORED}
     rows = [row for row in rows if row["steps"]]

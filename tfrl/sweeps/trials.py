@@ -66,8 +66,10 @@ def plan(
     drawn = [
         [(name, _draw(name, text, n)) for name, text in map(_split, draws)] for n in range(samples if draws else 1)
     ]
-    if "Run.threads" in {_split(binding)[0] for binding in (*grid, *draws)}:
-        raise ValueError("Run.threads cannot be searched: trials share processes, and a process sets it once")
+    if fixed := {"Run.seed", "Run.threads"} & {_split(binding)[0] for binding in (*grid, *draws)}:
+        raise ValueError(f"{fixed.pop()} cannot be searched: --seeds gives the seeds, and trials share their threads")
+    if min(*seeds, flags.get("steps") or 0) < 0:
+        raise ValueError("--seeds and --steps cannot be negative")
     trials, texts = {}, _digest(shipped.texts(files))
     for point, sample, seed in itertools.product(itertools.product(*axes), drawn, seeds):
         setting = sorted([*point, *sample])

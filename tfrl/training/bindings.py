@@ -1,5 +1,6 @@
 """Compares what a user bound with what a run reads, and with what the run in a folder was given."""
 
+import tokenize
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +29,13 @@ def values(text: str) -> dict[Name, str]:
     }
 
 
+def stored_values(path: Path) -> dict[Name, str]:
+    try:
+        return values(path.read_text(encoding="utf-8-sig"))
+    except (SyntaxError, tokenize.TokenError, UnicodeDecodeError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+
+
 def refuse_idle(stated: str, operative: str) -> None:
     """A binding that nothing reads would leave its user with the wrong idea of the run."""
     used = values(operative)
@@ -37,7 +45,11 @@ def refuse_idle(stated: str, operative: str) -> None:
             f"{other.scope}/".startswith(f"{name.scope}/".lstrip("/")) and text == value
             for other, text in alike.items()
         )
-        if "." in name.parameter and name not in used and not inherited:
+        if value in ("'True'", "'False'", "'None'"):
+            raise ValueError(f"{name} is the text {value}: write it without quotes")
+        if "." not in name.parameter and name not in used:
+            raise ValueError(f"the binding of {name} has no effect: name its class too, as in DqnAgent.gamma")
+        if name not in used and not inherited:
             owner = name.parameter.partition(".")[0]
             hint = f"this run reads {next(iter(alike))}" if alike else f"nothing refers to @{owner}, or the run sets it"
             raise ValueError(f"the binding of {name} has no effect: {hint}")
@@ -45,7 +57,7 @@ def refuse_idle(stated: str, operative: str) -> None:
 
 def refuse_changes(stored: Path, operative: str, explicit: str) -> None:
     """A default that the stored config lacks is no change, since a later version may have added the parameter."""
-    before, now = values(stored.read_text(encoding="utf-8-sig")), values(operative)
+    before, now = stored_values(stored), values(operative)
     differences = [
         f"{name} was {before.get(name, 'not bound')} and is now {now.get(name, 'not bound')}"
         for name in sorted(before.keys() | (now.keys() & values(explicit).keys()))

@@ -107,6 +107,7 @@ def _parse(source: Any, name: str) -> None:
     except SyntaxError as error:
         token = re.search(r"Failed to parse token (.*)", error.msg)
         cause = f"{token[1]} is not a value: text needs quotes, and a class needs @" if token else error.msg
+        cause = "there is more after the value: a decimal has a point" if cause == "Expected newline." else cause
         where = f"{error.filename}, line {error.lineno}" if error.filename else name
         raise ValueError(f"{where}: {cause}") from None
     except tokenize.TokenError:
@@ -125,7 +126,7 @@ def _explain(message: str) -> str:
     if match := re.match(r"Configurable '(.+?)' doesn't (?:include kwarg|have a parameter named) '(\w+)'", message):
         owner, name = match.groups()
         known = _REGISTERED.get(owner.rpartition(".")[2]) or _parameters(gin.get_configurable(owner))
-        return f"{owner} has no parameter {name!r}{_nearest(name, known)}"
+        return f"{owner} has no parameter {name!r}{_nearest(name, known) or '; it has ' + ', '.join(known)}"
     if match := re.match(r"No configurable matching (?:reference )?'@?(?:.*/)?([\w.]+)", message):
         return f"nothing is called {match[1]!r}{_nearest(match[1], list(_REGISTERED))}"
     return message.partition("\n")[0]
@@ -133,7 +134,7 @@ def _explain(message: str) -> str:
 
 def _nearest(name: str, known: list[str]) -> str:
     spellings = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), spellings, n=1, cutoff=0)
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
     return f"; the nearest name is {spellings[nearest[0]]!r}" if nearest else ""
 
 

@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tfrl.agents.bandits.base import BanditAgent
 from tfrl.faults import LARGEST
-from tfrl.files import written_whole
+from tfrl.files import read_arrays, written_whole
 from tfrl.logs import learned
 from tfrl.logs.reading import Observations
 from tfrl.logs.sources import stretches
@@ -36,6 +36,8 @@ def score(
     """
     folder = RunFolder(root_dir)
     schema = folder.read_schema()
+    if output is not None and Path(output).suffix.lower() not in (".csv", ".parquet", ".pq"):
+        raise ValueError(f"the output's name must end in .csv or .parquet; got {output}")
     if output is not None and (Path(output).exists() or not Path(output).parent.is_dir()):
         raise FileExistsError(
             f"{output} must be a new file in a folder that exists: earlier decisions are never replaced"
@@ -86,8 +88,8 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
             raise ValueError(f"{folder.root} does not hold a bandit")
         record, count = checkpoint_file.read_record(latest), 0
         for batch, rows in given.drop_duplicates("id").sort_values(["batch", "row"]).groupby("batch"):
-            with np.load(folder.decisions / f"{batch}.npz") as decisions:
-                stored, arms = decisions["observation"], decisions["action"]
+            decisions = read_arrays(folder.decisions / f"{batch}.npz")
+            stored, arms = decisions["observation"], decisions["action"]
             done = _unpacked(record["rewarded"].get(batch), len(arms))
             if (beyond := rows["id"][rows["row"] >= len(arms)]).size:
                 raise ValueError(f"{beyond.iloc[0]!r} is not a decision of this run")

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.evaluation.fitted_q import estimate_sequential
+from tfrl.faults import check_fractions
 from tfrl.logs import Log, learned
 from tfrl.policies.distributions import Gaussian
 from tfrl.training.run_folder import RunFolder
@@ -27,6 +28,9 @@ def estimate(
         include_learned: Whether to judge a run on the rows that it learned from too, which flatters it.
         columns: `Log`'s other arguments. The defaults are the run's own.
     """
+    check_fractions(gamma=gamma)
+    if policy != "uniform" and not Path(policy).expanduser().is_dir():
+        raise FileNotFoundError(f"the policy must be 'uniform' or a run folder; got {str(policy)!r}")
     folder = None if policy == "uniform" else RunFolder(policy)
     defaults: dict[str, Any] = {"observation": ()}
     if folder is not None:
@@ -60,10 +64,10 @@ def estimate(
 
 def _fresh(folder: RunFolder, log: Log) -> np.ndarray:
     """bool [rows]: those of episodes that the run has not learned from."""
-    known, episode = (
-        learned.recognise(folder.learned, log.hashes(), log.ids),
-        np.cumsum(log.steps.step_type == StepType.FIRST) - 1,
-    )
+    if not folder.learned.exists():
+        raise FileNotFoundError(f"{folder.learned} is missing, so the rows that the policy learned from are not known")
+    known = learned.recognise(folder.learned, log.hashes(), log.ids)
+    episode = np.cumsum(log.steps.step_type == StepType.FIRST) - 1
     fresh = (np.bincount(episode, known) < 0.5 * np.bincount(episode))[episode]
     if not fresh.any():
         raise ValueError(

@@ -14,6 +14,7 @@ from tfrl.logs.schema import RawPolicy
 from tfrl.seeding import derive_seed
 from tfrl.training.best import BestPolicy
 from tfrl.training.export import export_run, score_export
+from tfrl.training.run_folder import RunFolder
 
 
 class Evaluator:
@@ -47,9 +48,9 @@ class Evaluator:
             self.best.consider(score)
         return score
 
-    def export(self, path: str | Path) -> None:
+    def export(self, folder: RunFolder, path: str | Path | None) -> None:
         with self.best.swapped_in() if self.best else contextlib.nullcontext():
-            export_run(self._agent.policy, self._schema, path, int(self._agent.train_step_counter), self._seed)
+            export_run(self._agent.policy, self._schema, folder, path, int(self._agent.train_step_counter), self._seed)
 
     def score_export(self, path: Path, episodes: int) -> dict[str, Any]:
         return score_export(path, self.environment, episodes, self._seed) if self.environment else {}

@@ -96,9 +96,14 @@ class Run:
         )
 
     def _class(self, name: str) -> Callable[..., Any]:
-        if not callable(value := getattr(self, name)):
-            example = {"environment": "@CartPole", "agent": "@DqnAgent", "log": "@Log"}[name]
-            raise ValueError(f"Run.{name} must name a class without parentheses, such as {example}; got {value!r}")
+        example, kind = {
+            "environment": ("@CartPole, or @GymnasiumEnvironment with yours as its id_or_factory", Environment),
+            "agent": ("@DqnAgent", Agent),
+            "log": ("@Log", Log),
+        }[name]
+        if not callable(value := getattr(self, name)) or (isinstance(value, type) and not issubclass(value, kind)):
+            got = value.__name__ if isinstance(value, type) else repr(value)
+            raise ValueError(f"Run.{name} must name a class without parentheses, such as {example}; got {got}")
         return value
 
 
@@ -145,8 +150,10 @@ def prepare(
     refuse_idle("\n".join([*stated, *bindings]), text)
     if folder.config.exists():
         refuse_changes(folder.config, text, gin.config_str())
-    already_further = trainers[0].restore() and trainers[0].steps > run.steps and folder.config.exists()
-    return replicas, trainers, run.steps, None if already_further else text
+    done = trainers[0].steps if trainers[0].restore() else 0
+    if done and not folder.config.exists():
+        raise FileNotFoundError(f"{folder.config} is missing, so there is no telling whether the settings are the same")
+    return replicas, trainers, run.steps, None if done > run.steps else text
 
 
 def evaluate(
@@ -207,7 +214,7 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
 
 
 def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path | None = None) -> None:
-    export_run(agent.policy, folder.read_schema(), output or folder.policy, int(agent.train_step_counter), seed)
+    export_run(agent.policy, folder.read_schema(), folder, output, int(agent.train_step_counter), seed)
 
 
 def _stored_config(folder: RunFolder, advice: str) -> Path:

@@ -17,6 +17,7 @@ from tfrl.policies import Policy
 from tfrl.seeding import derive_seed, unseeded
 from tfrl.training.input_names import named_inputs, serving_inputs
 from tfrl.training.litert import export_litert
+from tfrl.training.run_folder import RunFolder
 from tfrl.trajectories import PolicyStep, TimeStep
 
 FORMAT_VERSION = 1
@@ -29,14 +30,19 @@ def export_policy(
 
     `train_step` and the numbers or strings in `metadata` come back from `get_train_step` and `get_metadata`.
     """
-    path = Path(path).resolve()
-    if path.exists() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
-        raise FileExistsError(f"{path} holds files that are not a SavedModel, so the export will not replace it")
+    if (path := Path(path)).is_file() or (any(path.glob("*")) and not (path / "saved_model.pb").exists()):
+        raise FileExistsError(f"{path} exists, and is not a SavedModel, so the export will not replace it")
+    if path.suffix.lower() in (".onnx", ".keras", ".h5", ".pb", ".zip"):
+        raise ValueError(f"an export is a SavedModel's folder or a .tflite file, so it cannot be called {path.name}")
     refuse_foreign(path / "saved_model.pb")
+    _write(policy, path, train_step, metadata)
+
+
+def _write(policy: Policy, path: Path, train_step: int, metadata: Mapping[str, Any] | None) -> None:
     about = {"about": MARK, "format_version": FORMAT_VERSION, "actions": _describe_actions(policy.action_spec)}
     if taken := about.keys() & (metadata or {}).keys():
         raise ValueError(f"the metadata key {taken.pop()!r} is tfrl's own: choose another")
-    with folder_written_whole(path) as folder, unseeded():
+    with folder_written_whole(path.resolve()) as folder, unseeded():
         module, signatures = _endpoints(policy, train_step, {**about, **(metadata or {})})
         tf.saved_model.save(module, folder, signatures, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
 
@@ -54,14 +60,20 @@ class PolicySaver:
         export_policy(self._policy, export_dir, int(self._train_step), metadata)
 
 
-def export_run(policy: Policy, schema: Schema | None, path: str | Path, train_step: int, seed: int) -> None:
+def export_run(
+    policy: Policy, schema: Schema | None, folder: RunFolder, path: str | Path | None, train_step: int, seed: int
+) -> None:
     """A run's export. With a log's schema it takes and gives the log's own values, and lists the actions in order."""
-    names = {"action_names": schema.actions} if schema and schema.actions else {}
-    policy = RawPolicy(policy, schema) if schema else policy
-    if Path(path).suffix == ".tflite":
+    metadata = {"seed": seed, **({"action_names": schema.actions} if schema and schema.actions else {})}
+    policy, path = RawPolicy(policy, schema) if schema else policy, Path(path or folder.policy)
+    if path.suffix == ".tflite":
         export_litert(policy, path)
+    elif path.resolve() == folder.policy.resolve() and folder.checkpoints.exists():  # It is the run's, even if damaged.
+        _write(policy, path, train_step, metadata)
+    elif path.name == folder.policy.name and RunFolder(path.parent).checkpoints.exists():
+        raise FileExistsError(f"{path} belongs to another run")
     else:
-        export_policy(policy, path, train_step, {"seed": seed, **names})
+        export_policy(policy, path, train_step, metadata)
 
 
 def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Callable[[Any], dict[str, tf.Tensor]]]:

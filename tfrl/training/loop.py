@@ -34,7 +34,7 @@ class TrainingLoop(Stateful):
         self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
         self._loss_names = ("loss", *agent.diagnostics)
         self._loss_sums = tf.Variable(tf.zeros([1 + len(self._loss_names)], tf.float64), trainable=False)
-        self.faults = FaultLog()
+        self.faults = FaultLog(fatal=True)
 
     @property
     def device(self) -> str:

@@ -42,7 +42,7 @@ class RunFolder:
         if not checkpoints.saved(self.checkpoints):
             for name, path in vars(self).items():
                 if name not in ("root", "checkpoints") and path.exists():
-                    raise FileExistsError(f"{path} exists, but there is no checkpoint to resume: use another root_dir")
+                    raise FileExistsError(f"{path} exists, but there is no checkpoint beside it to go on from")
         try:
             with files.locked(self.root):
                 checkpoints.tidy(self.checkpoints)
@@ -67,7 +67,7 @@ class RunFolder:
 
     def read_schema(self) -> Schema:
         if not self.schema.exists():
-            raise FileNotFoundError(f"{self.root} holds no run that learned from a log")
+            raise FileNotFoundError(f"{self.root} holds no run that learned from a log, or its log.json is missing")
         try:
             stored = json.loads(self.schema.read_bytes())
             files.refuse_newer(self.schema, stored.pop("format_version"), SCHEMA_VERSION)

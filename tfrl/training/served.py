@@ -1,6 +1,7 @@
 """A run folder's export, called on a log's stored rows."""
 
 import numpy as np
+import tensorflow as tf
 
 from tfrl.logs import Schema
 from tfrl.training.export import load_export
@@ -13,7 +14,9 @@ def serve_rows(
     folder: RunFolder, schema: Schema, stored: np.ndarray, outputs: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
     """Those of the `outputs` that the export has, for every row."""
-    *_, serve = load_export(folder.policy, schema.raw_observation_spec())
+    model, _, serve = load_export(folder.policy, schema.raw_observation_spec())
+    if schema.actions and not np.array_equal(model.get_metadata()["action_names"], tf.constant(schema.actions)):
+        raise ValueError(f"{folder.schema} lists other actions than the export has: one of them has been changed")
     blocks = []
     for start in range(0, len(stored), _BLOCK):
         served = serve(schema.raw(stored[start : start + _BLOCK]))

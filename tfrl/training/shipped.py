@@ -30,8 +30,8 @@ def find(name: str | Path) -> Path:
 
 
 def include_folders(paths: Sequence[Path]) -> list[Path]:
-    """Where an `include` is sought, in order."""
-    return [*(path.parent for path in paths), FOLDER, Path()]
+    """Where an `include` is sought, in order. gin would take a relative path for a package."""
+    return [*(path.parent.resolve() for path in paths), FOLDER, Path.cwd()]
 
 
 def texts(names: Sequence[str | Path]) -> list[str]:

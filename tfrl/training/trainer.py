@@ -10,10 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
-from tfrl.faults import Fault, check_counts, check_finite, check_sizes, python_errors
+from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_sizes, python_errors
 from tfrl.files import write_text
 from tfrl.metrics import Metric
 from tfrl.state import named_variables
@@ -77,9 +78,7 @@ class Trainer:
         if eval_interval is not None or keep_best:
             check_counts(1, eval_interval=eval_interval)
         check_sizes(checkpoint_seconds=checkpoint_seconds, zero_allowed=True)
-        for part in (*metrics, eval_environment):
-            if isinstance(part, type):
-                raise ValueError(f"Trainer needs an object, not the class: write {part.__name__}() with parentheses")
+        _check_parts(environment, agent, metrics, eval_environment)
         self._evaluator = Evaluator(environment, agent, eval_environment, eval_episodes, keep_best, seed)
         self.loop = TrainingLoop(
             environment, agent, feed or default_feed(environment, agent)(environment, agent, seed=seed), metrics
@@ -137,27 +136,30 @@ class Trainer:
 
     def restore(self) -> bool:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
-        path = checkpoints.latest(self.folder.checkpoints)
-        if path is not None and path != self._loaded:
-            record = Record(**checkpoint_file.read_record(path))
-            if record.seed != self._seed:
-                raise ValueError(f"{self.folder.root} holds a run with seed {record.seed}, not {self._seed}")
-            schema = self.loop.environment.schema
-            if schema and self.folder.schema.exists() and self.folder.read_schema().digest != schema.digest:
-                raise ValueError(f"{self.folder.root} holds a run on other rows than this log's: use another root_dir")
+        if (path := self._latest()) and path != self._loaded:
             checkpoint_file.restore(path, self.variables)
             self.loop.environment.resume()
-            self._record, self._loaded = record, path
+            self._record, self._loaded = Record(**checkpoint_file.read_record(path)), path
         return path is not None
 
     def export(self, path: str | Path | None = None) -> None:
         """Writes the latest checkpoint's policy, by default to `policy/`. A path that ends in `.tflite` gets LiteRT."""
-        if (latest := checkpoints.latest(self.folder.checkpoints)) and latest != self._loaded:
+        if (latest := self._latest()) and latest != self._loaded:
             self._loaded = None  # The other parts are left out: with replicas, their sizes are each one's share.
             for name, part in {"agent": self.loop.agent, "best": self._evaluator.best}.items():
                 if part:
                     checkpoint_file.restore(latest, part.variables, name)
-        self._evaluator.export(path or self.folder.policy)
+        self._evaluator.export(self.folder, path)
+
+    def _latest(self) -> Path | None:
+        """The folder's checkpoint, once it is known to be this run's."""
+        if (path := checkpoints.latest(self.folder.checkpoints)) and path != self._loaded:
+            if (seed := checkpoint_file.read_record(path)["seed"]) != self._seed:
+                raise ValueError(f"{self.folder.root} holds a run with seed {seed}, not {self._seed}")
+            schema, has_begun = self.loop.environment.schema, checkpoints.number(path) or self.folder.schema.exists()
+            if schema and has_begun and self.folder.read_schema().digest != schema.digest:
+                raise ValueError(f"{self.folder.root} holds a run on other rows than this log's: use another root_dir")
+        return path
 
     def _begin(self) -> None:
         if self.restore() and self._record.replicas != self._replica.count:
@@ -272,3 +274,16 @@ class Trainer:
                 yield
         except Fault as fault:
             raise Fault(f"{fault}, at step {self.steps}") from None
+
+
+def _check_parts(environment: Environment, agent: Agent, metrics: Sequence[Metric], other: Environment | None) -> None:
+    example = "GymnasiumEnvironment('CartPole-v1')"
+    check_kind(Environment, example, environment=environment, eval_environment=other or environment)
+    check_kind(Agent, "DqnAgent(...)", agent=agent)
+    if not isinstance(metrics, list | tuple):
+        raise ValueError(f"metrics must be a list; got {type(metrics).__name__}")
+    check_kind(Metric, "AverageEpisodeLengthMetric()", **{f"metrics[{i}]": x for i, x in enumerate(metrics)})
+    takes = specs.batched((agent.time_step_spec.observation, agent.action_spec))
+    gives = specs.batched((environment.observation_spec(), environment.action_spec()))
+    if takes != gives:
+        raise ValueError(f"the agent was made for the observations and actions {takes}; the environment has {gives}")

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-MODULES = ["tfrl", "tfrl.agents", "tfrl.agents.bandits", "tfrl.augmentation", "tfrl.data", "tfrl.drivers", "tfrl.environments", "tfrl.environments.bandits", "tfrl.evaluation", "tfrl.metrics", "tfrl.networks", "tfrl.ops", "tfrl.optimizers", "tfrl.policies", "tfrl.seeding", "tfrl.specs"]
+MODULES = ["tfrl", *(f"tfrl.{name}" for name in ("agents", "agents.bandits", "augmentation", "data", "drivers"))]
+MODULES += [f"tfrl.{name}" for name in ("environments", "environments.bandits", "evaluation", "metrics", "networks")]
+MODULES += [f"tfrl.{name}" for name in ("ops", "optimizers", "policies", "seeding", "specs")]
 
 
 def signature(name: str, target: Any) -> str:

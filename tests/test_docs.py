@@ -34,7 +34,9 @@ BEFORE = {
     "logs.md": ["tfrl train --gin_file=cql_cartpole --root_dir=runs/offline --gin_param=\"Log.source='log.npz'\""],
 }
 AFTER = {"commands.md": ["tfrl train --gin_file=mine.gin --root_dir=runs/mine"]}
-MY_MODULE = "import gymnasium\ngymnasium.register('Mine-v0', lambda: gymnasium.make('CartPole-v1').unwrapped, max_episode_steps=5)"
+MY_MODULE = """import gymnasium
+gymnasium.register("Mine-v0", lambda: gymnasium.make("CartPole-v1").unwrapped, max_episode_steps=5)
+"""
 
 
 def run(line):
@@ -99,7 +101,8 @@ def test_the_api_reference_is_up_to_date():
 def test_every_link_leads_somewhere():
     for page in PAGES.values():
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-            assert (path := page.parent / target if target else page).exists(), (page.name, target)
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (

@@ -51,7 +51,7 @@ def test_a_signal_cuts_an_evaluation_short_and_the_next_start_plays_it(trainer, 
     usual, play = signal.getsignal(number), Rollouts._round
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="saved at step 200") as stopped:
         patch.setattr(Rollouts, "_round", lambda *arguments: (signal.raise_signal(number), play(*arguments))[1])
-        trainer.run(10**9)
+        trainer.run(400)
     assert (stopped.value.number, signal.getsignal(number)) == (number, usual)
     assert checkpoints.latest(trainer.folder.checkpoints).name == "step-000000000200.h5"
     assert trainer.folder.metrics.read_text().endswith(",\n")

@@ -11,6 +11,7 @@ from tfrl.environments import Environment
 from tfrl.faults import FaultLog, check, check_counts, python_errors
 from tfrl.seeding import derive_seed
 from tfrl.specs import BoundedTensorSpec
+from tfrl.state import Slots
 
 LONGEST_EPISODE = 27_000  # Atari's customary half hour. It ends the evaluation of a task with no time limit.
 _STRETCH = 100  # Steps between two wakings of Python, which is when it sees a signal.
@@ -24,19 +25,19 @@ class Rollouts:
     Args:
         environment: Where to play.
         serve: From observations to a dict that holds `action`, like `Policy.serve`.
-        compile_loop: Turns a function and its arguments' specs into a faster function.
+        compile_loop: Turns a function with no arguments into a faster one.
     """
 
     def __init__(
         self,
         environment: Environment,
         serve: Callable[[Any], dict[str, tf.Tensor]],
-        compile_loop: Callable[..., Callable[..., Any]] = lambda function, *_: function,
+        compile_loop: Callable[[Callable[[], Any]], Callable[[], Any]] = lambda function: function,
     ) -> None:
         self._environment, self._serve, self._faults = environment, serve, FaultLog()
+        self._episodes = Slots((tf.TensorSpec([], tf.float64), tf.TensorSpec([], tf.bool)), environment.batch_size)
         with self._faults.recording():
-            rows = [environment.batch_size]
-            self._stretch = compile_loop(self._play, tf.TensorSpec(rows, tf.float64), tf.TensorSpec(rows, tf.bool))
+            self._stretch = compile_loop(self._play)
 
     def score(self, episodes: int, seed: int, check_in: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """The mean and standard deviation of the undiscounted return, and how many episodes were cut short.
@@ -55,19 +56,19 @@ class Rollouts:
         }
 
     def _round(self, seed: int, check_in: Callable[[], None]) -> tuple[tf.Tensor, tf.Tensor]:
-        batch = [self._environment.batch_size]
-        returns, playing = tf.zeros(batch, tf.float64), tf.ones(batch, tf.bool)
+        """Each member's return, and whether it is still playing."""
         self._environment.reset(seed)
+        self._episodes.write((np.zeros(size := self._environment.batch_size), np.ones(size, bool)))
         for _ in range(LONGEST_EPISODE // _STRETCH):
             check_in()
             with python_errors():
-                returns, playing = self._stretch(returns, playing)
+                playing = self._stretch()
             self._faults.raise_first()
-            if not playing.numpy().any():
+            if not playing:
                 break
-        return returns, playing
+        return self._episodes.read()
 
-    def _play(self, returns: tf.Tensor, playing: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _play(self) -> tf.Tensor:
         def step(returns: tf.Tensor, playing: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             now, spec = self._environment.current_time_step(), self._environment.action_spec()
             action = self._serve(now.observation)["action"]
@@ -79,9 +80,11 @@ class Rollouts:
             earned = tf.cast(tf.where(playing, time_step.reward, 0.0), tf.float64)
             return returns + earned, playing & ~time_step.is_last()
 
-        return tf.while_loop(
+        returns, playing = tf.while_loop(
             lambda _, playing: tf.reduce_any(playing) & self._faults.clean(),
             step,
-            (returns, playing),
+            self._episodes.read(),
             maximum_iterations=_STRETCH,
         )
+        self._episodes.write((returns, playing))
+        return tf.reduce_any(playing)

@@ -152,9 +152,7 @@ class Log(Environment):
         parts, episodes = collections.defaultdict(list), Vocabulary(exact=True, limit=math.inf)
         for cells in stretches:
             if leaked := set(cells.find(inputs[0])) & set(cells.find([*inputs[1], named["reward"]])):
-                raise ValueError(
-                    f"{leaked.pop()!r} is not known before acting, so it cannot be part of the observation"
-                )
+                raise ValueError(f"{min(leaked)!r} is not known before acting, so it cannot be part of the observation")
             observations.add(cells)
             actions.add(cells)
             for role, pattern in named.items():

@@ -31,9 +31,8 @@ def signals_held() -> Iterator[list[int]]:
             signal.signal(number, usual[signal.SIGINT])
 
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    for number, handler in usual.items():
-        if handler != signal.SIG_IGN:
-            signal.signal(number, hold)
+    for number in usual:
+        signal.signal(number, hold)
     try:
         yield received
     finally:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
-from tfrl.faults import LARGEST, check, check_finite
+from tfrl.faults import LARGEST, check, check_finite, is_fatal
 from tfrl.functions import compiled_when_repeated
 from tfrl.policies.bandit import BanditPolicy
 from tfrl.policies.linear import LinearPolicy
@@ -62,6 +62,8 @@ class BanditAgent(Agent, Generic[PolicyType]):
         sound &= self._check(*rows)
         if tf.executing_eagerly():
             return LossInfo(self._graph(*rows), {})
+        if is_fatal():
+            return LossInfo(self._counted(*rows), {})
         return LossInfo(tf.cond(sound, lambda: self._counted(*rows), lambda: tf.constant(float("nan"))), {})
 
     @abc.abstractmethod

@@ -1,5 +1,6 @@
 import shutil
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,7 +109,7 @@ def test_decisions_are_written_once_with_fresh_draws_and_text_stays_text(run, tm
         daily.score(run, today, tmp_path / "out.csv")
 
 
-@pytest.mark.parametrize("failing", [(checkpoints.h5py.Dataset, "__setitem__"), (tf.saved_model, "save")], ids=str)
+@pytest.mark.parametrize("failing", [(h5py.Dataset, "__setitem__"), (tf.saved_model, "save")], ids=str)
 def test_a_crash_leaves_yesterday_s_model_whole_and_the_same_files_finish_the_job(run, monkeypatch, failing):
     table, before = daily.score(run, contexts(400), keep=["feature_*"]).assign(reward=5.0), means(run)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):

@@ -107,7 +107,8 @@ def score_export(path: Path, environment: Environment, episodes: int, seed: int)
     gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
     if gives != takes:
         raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
-    return Rollouts(environment, serve, Compiler().loop).score(episodes, derive_seed(seed, "export"))
+    compiler = Compiler("graph" if episodes <= environment.batch_size else None)  # One round would not repay XLA.
+    return Rollouts(environment, serve, compiler.loop).score(episodes, derive_seed(seed, "export"))
 
 
 def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tuple[tf.Module, dict[str, Any]]:

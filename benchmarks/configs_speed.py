@@ -46,7 +46,7 @@ def flops_of(job) -> int:
 
     counts = []
 
-    def count(kind: str, inputs: list, attributes: tuple, outputs: list, **_: object) -> None:
+    def count(kind: str, inputs: list, attributes: tuple, outputs: list, *_: object, **__: object) -> None:
         if kind == "Conv2D":
             counts.append(2 * math.prod(outputs[0].shape) * math.prod(inputs[1].shape[:-1]))
         elif "MatMul" in kind:  # Each element of the first operand meets a row or a column of the second.

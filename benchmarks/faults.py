@@ -85,7 +85,7 @@ def kill(process: multiprocessing.Process, root: Path, moment: str, step: float,
         "training": ([], 0.02),
         "checkpointing": ([lambda: any(root.glob("checkpoints/.*.partial"))], 0.005),
         "exporting": ([exporting], 0.2),
-        "scoring": ([exporting, lambda: not exporting()], 0.02),
+        "scoring": ([exporting, lambda: not exporting()], 0.005),
     }[moment]
     for sign in [lambda: logged_steps(root) >= step, *signs] if moment != "starting" else []:
         while process.is_alive() and not sign():

@@ -31,7 +31,7 @@ def environments(root: Path) -> None:
             "--gin_param=RolloutFeed.length=16",
             "--gin_param=Trainer.log_interval=65536",
             "--gin_param=Run.threads=0",
-            f"--steps={65536 * min(16, 2 + n)}",
+            f"--steps={65536 * min(16, 4 + n)}",
         )
         for n in sizes
     ]
@@ -125,11 +125,11 @@ def mirrored(root: Path) -> None:
 
 
 def per_update(root: Path) -> str:
-    """With the 4 steps that go with it: the median over the logged rows."""
+    """With the 2 steps that go with it: the median over the logged rows."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(root), {"tensors": 0}).Reload().Tensors("steps_per_second")
-    return f"{4000 / np.median([np.frombuffer(e.tensor_proto.tensor_content, 'f') for e in events]):.2f}"
+    return f"{2000 / np.median([np.frombuffer(e.tensor_proto.tensor_content, 'f') for e in events]):.2f}"
 
 
 def checkpoint(root: Path) -> int:

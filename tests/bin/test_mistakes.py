@@ -1,5 +1,6 @@
 """A newcomer's mistakes, each of which is found before anything is trained or compiled."""
 
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -22,6 +23,7 @@ SCORE = ["score", "--root_dir=run", "--contexts=log.csv", "--output=decisions.cs
 HEADER = "feature_age,action,propensity,reward\n"
 LOG = HEADER + "34,games,0.5,1\n61,socks,0.5,0\n" * 5
 CONFIG = {"run/config.gin": "Run.environment = @CartPole\nRun.agent = @DqnAgent\n"}
+CONNECTED = cluster.connected
 CHECKPOINT = "run/checkpoints/step-000000000600.h5"
 
 
@@ -209,3 +211,19 @@ def test_mixed_up_arguments_in_python(tmp_path):
     }.items():
         with pytest.raises(ValueError, match=cause):
             mistake()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "module", "extra"),
+    [
+        (FROM_LOG, "pandas", "logs"),
+        (SCORE, "pyarrow", "logs"),
+        (["train", "--root_dir=run", "--gin_file=drq_atari"], "ale_py", "atari"),
+        (SWEEP, "ray", "ray"),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(arguments, module, extra, refusal, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == module else find(name, *rest))
+    monkeypatch.setattr(cluster, "connected", CONNECTED)
+    assert f"pip install 'tfrl[{extra}]'" in refusal(arguments)

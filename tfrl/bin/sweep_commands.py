@@ -51,7 +51,7 @@ def _sweep(args: argparse.Namespace) -> None:
         print(f"{trial.folder.relative_to(root)}: {outcome['state']}. {' '.join(detail.split())[:300]}", flush=True)
 
     if left := [trial for trial in planned if trial.outcome()["state"] not in ("finished", "stopped")]:
-        with locked(root), cluster.connected(args.address):
+        with cluster.connected(args.address), locked(root):
             from tfrl.sweeps import tuning
 
             tuning.run(root, left, args.scheduler, {"CPU": args.cpus, "GPU": args.gpus}, show)

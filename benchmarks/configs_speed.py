@@ -16,7 +16,7 @@ from benchmarks.large_logs import write_log
 from benchmarks.runs import CONFIGS, chosen, forks, publish, write_episodes
 from tfrl.training import shipped
 
-SECONDS = 2.0
+SECONDS = 1.0
 WORKLOADS = [
     "linucb_arms",
     "dqn_gymnasium",

@@ -71,7 +71,7 @@ def logs(large: bool, folder: Path) -> Iterator[tuple[str, Job, Job | None]]:
     chances = np.full(rows, 0.2)
     yield "the four bandit estimates", lambda: estimate_bandit(action, reward, chances, [0.2] * 5, x), None
     steps = {"observation": x, "action": action, "reward": reward, "terminal": np.arange(rows) % 20 == 19}
-    steps = {name: column[: rows // 10 if large else rows] for name, column in steps.items()}
+    steps = {name: column[: rows // 25 if large else rows] for name, column in steps.items()}
     yield "fitted Q evaluation", lambda: tfrl.estimate(steps, observation="observation", terminal="terminal"), None
 
 

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 
-REPEATS, SECONDS = 3, 1.5
+REPEATS, SECONDS = 3, 1.0
 REPLAY, WARM_UP, TARGET_PERIOD, LEARNING_RATE = 100_000, 256, 1000, 1e-3
 # Each workload's layer width, batch size and quantiles (None for a mean head).
 SIZES = {

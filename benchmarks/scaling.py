@@ -128,8 +128,8 @@ def per_update(root: Path) -> str:
     """With the 2 steps that go with it: the median over the logged rows."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    events = EventAccumulator(str(root), {"tensors": 0}).Reload().Tensors("steps_per_second")
-    return f"{2000 / np.median([np.frombuffer(e.tensor_proto.tensor_content, 'f') for e in events]):.2f}"
+    events = EventAccumulator(str(root), {"scalars": 0}).Reload().Scalars("steps_per_second")
+    return f"{2000 / np.median([event.value for event in events]):.2f}"
 
 
 def checkpoint(root: Path) -> int:

@@ -77,9 +77,10 @@ WORKLOADS = {
     "linucb_wide": Workload(BANDITS, 3, 10, label="LinUCB, 32 arms"),
     "changepoint_wide": Workload(BANDITS, 2, peers_do="linucb_wide"),
     "first_result": Workload(SB3, 2, 5, label="start to a solved CartPole"),
-    "dqn_odd": Workload(["rejax", "SB3"]),
+    "dqn_odd": Workload(["rejax"]),
     "qr_dict": Workload(SB3),
-    **dict.fromkeys(["ppo_many", "ppo_wide"], Workload(["rejax", "SB3"])),
+    "ppo_many": Workload(["rejax"]),
+    "ppo_wide": Workload(["rejax", "SB3"]),
     **dict.fromkeys(["sac_small", "sac_wide"], Workload(["rejax's SAC", "SBX"])),
     "driver_loop": Workload(["TF-Agents' DQN"]),
     "agent_train": Workload(SB3),
@@ -114,7 +115,7 @@ def steps_a_second(workload: str, *flags: str, after: int = 0) -> float:
             write_episodes(log := Path(root, "log.npz"))
             flags += (f"--gin_param=Log.source={str(log)!r}",)
         tfrl("train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}", *flags)
-        events = EventAccumulator(root, {"tensors": 0}).Reload().Tensors("loss")  # Those after the warm-up.
+        events = EventAccumulator(root, {"scalars": 0}).Reload().Scalars("loss")  # Those after the warm-up.
     rows = np.array([(event.step, event.wall_time) for event in events if event.step > after])
     steps, seconds = np.diff(rows[np.linspace(0, len(rows) - 1, REPEATS + 1).astype(int)], axis=0).T
     return float(np.median(steps / seconds))

@@ -80,12 +80,14 @@ class _EpisodeAverage(Metric):
         check_counts(1, batch_size=batch_size, buffer_size=buffer_size)
         self._size = buffer_size
         self._running = tf.Variable(tf.zeros([batch_size], tf.float64), trainable=False)
-        self._finished = tf.Variable(tf.zeros([buffer_size + 1], tf.float64), trainable=False)  # The last is a bin.
+        self._finished = tf.Variable(
+            tf.zeros([buffer_size + 1], tf.float64), trainable=False
+        )  # The last is a bin for 0s.
         self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def result(self) -> tf.Tensor:
-        held = tf.cast(tf.clip_by_value(self._count, 1, self._size), tf.float64)
-        return tf.cast(tf.reduce_sum(self._finished[:-1]) / held, tf.float32)
+        held = tf.maximum(tf.minimum(tf.cast(self._count, tf.float64), self._size), 1)
+        return tf.cast(tf.reduce_sum(self._finished, 0) / held, tf.float32)
 
     def has_result(self) -> bool:
         return bool(self._count.numpy())

@@ -33,7 +33,8 @@ class TrainingLoop(Stateful):
         self.metrics = {metric.name: metric for metric in (*standard_metrics(environment), *metrics)}
         self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
         self._loss_names = ("loss", *agent.diagnostics)
-        self._loss_sums = tf.Variable(tf.zeros([1 + len(self._loss_names)], tf.float64), trainable=False)
+        self._no_losses = tf.zeros([1 + len(self._loss_names)], tf.float64)
+        self._loss_sums = tf.Variable(self._no_losses, trainable=False)
         self.faults = FaultLog(fatal=True)
 
     @property
@@ -99,7 +100,7 @@ class TrainingLoop(Stateful):
         }
 
     def forget_losses(self) -> None:
-        self._loss_sums.assign(tf.zeros_like(self._loss_sums))
+        self._loss_sums.assign(self._no_losses)
 
     def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""

@@ -92,10 +92,10 @@ class MetricsLog:
     def write(self, row: Row, **wall_clock: float) -> None:
         """Wall-clock figures go to TensorBoard only, so that `metrics.csv` repeats exactly."""
         self._table.writerow(row)
-        with self._events.as_default(step=row["steps"]):
-            for name, value in (row | wall_clock).items():
-                if value is not None and name != "steps":
-                    tf.summary.scalar(name, value)
+        known = {name: value for name, value in (row | wall_clock).items() if value is not None and name != "steps"}
+        summary = tf.compat.v1.Summary(value=[{"tag": name, "simple_value": value} for name, value in known.items()])
+        with self._events.as_default():  # One op for the row: one for each figure would cost milliseconds.
+            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), row["steps"])
 
 
 def _writer(file: IO[str], columns: Sequence[str]) -> csv.DictWriter:

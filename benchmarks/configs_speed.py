@@ -17,16 +17,8 @@ from benchmarks.runs import CONFIGS, chosen, forks, publish, write_episodes
 from tfrl.training import shipped
 
 SECONDS = 1.0
-WORKLOADS = [
-    "linucb_arms",
-    "dqn_gymnasium",
-    "qr_pixels",
-    "cql_offline",
-    "ppo",
-    "tqc_bfloat16",
-    "linucb_small",
-    "linucb_wide",
-]
+WORKLOADS = ["dqn_small", "dqn_gymnasium", "qr_small", "qr_pixels", "cql_offline", "ppo", "ppo_wide", "tqc_bfloat16"]
+WORKLOADS += ["linucb_small", "linucb_wide", "linucb_arms"]
 
 
 def peak_flops() -> float:
@@ -47,7 +39,7 @@ def flops_of(job) -> int:
     counts = []
 
     def count(kind: str, inputs: list, attributes: tuple, outputs: list, *_: object, **__: object) -> None:
-        if kind == "Conv2D":
+        if (kind := tf.compat.as_str(kind)) == "Conv2D":
             counts.append(2 * math.prod(outputs[0].shape) * math.prod(inputs[1].shape[:-1]))
         elif "MatMul" in kind:  # Each element of the first operand meets a row or a column of the second.
             first, second, result = (math.prod(x.shape[-2:]) for x in (*inputs, outputs[0]))

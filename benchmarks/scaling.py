@@ -14,11 +14,11 @@ import numpy as np
 import psutil
 from matplotlib.figure import Figure
 
-from benchmarks.runs import DOCS, chosen, publish, tfrl
+from benchmarks.runs import CONFIGS, DOCS, chosen, publish, tfrl
 from benchmarks.speed import steps_a_second
 from tfrl.sweeps.cluster import private_ray
 
-COMMAND, CARTPOLE = [sys.executable, "-m", "tfrl"], "--gin_file=qrdqn_cartpole"
+COMMAND, CARTPOLE = [sys.executable, "-m", "tfrl"], f"--gin_file={CONFIGS}/scaling.gin"
 
 
 def environments(root: Path) -> None:
@@ -125,11 +125,11 @@ def mirrored(root: Path) -> None:
 
 
 def per_update(root: Path) -> str:
-    """With the 2 steps that go with it: the median over the logged rows."""
+    """With the 4 steps that go with it: the median over the logged rows."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(root), {"scalars": 0}).Reload().Scalars("steps_per_second")
-    return f"{2000 / np.median([event.value for event in events]):.2f}"
+    return f"{4000 / np.median([event.value for event in events]):.2f}"
 
 
 def checkpoint(root: Path) -> int:

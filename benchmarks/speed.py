@@ -166,7 +166,7 @@ def measure(name: str) -> list[str]:
     ratio = ours / max(rates[peer] for peer in work.peers)
     aim = verdict(work.aim, ours / rates[work.lighter] if work.lighter else ratio)
     aim = aim.replace(":", " the last peer:") if work.lighter else aim
-    return [f"`{name}`", show(ours), listed, f"{ratio:.1f}x", verdict(work.must, ratio), aim]
+    return [f"`{name}`", show(ours), listed, f"{ratio:.{1 if ratio >= 1 else 2}f}x", verdict(work.must, ratio), aim]
 
 
 def draw(table: dict[str, list[str]]) -> None:

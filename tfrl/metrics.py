@@ -80,9 +80,8 @@ class _EpisodeAverage(Metric):
         check_counts(1, batch_size=batch_size, buffer_size=buffer_size)
         self._size = buffer_size
         self._running = tf.Variable(tf.zeros([batch_size], tf.float64), trainable=False)
-        self._finished = tf.Variable(
-            tf.zeros([buffer_size + 1], tf.float64), trainable=False
-        )  # The last is a bin for 0s.
+        # The last slot is a bin, which only 0s are written to.
+        self._finished = tf.Variable(tf.zeros([buffer_size + 1], tf.float64), trainable=False)
         self._count = tf.Variable(0, dtype=tf.int64, trainable=False)
 
     def result(self) -> tf.Tensor:

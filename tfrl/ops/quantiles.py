@@ -78,7 +78,7 @@ def conditional_value_at_risk(quantiles: tf.Tensor, alpha: float) -> tf.Tensor:
 def without_largest(atoms: tf.Tensor, count: int) -> tf.Tensor:
     """From [...,N] to [...,N − count], in no order. Each pass puts the last atom in the place of the largest.
 
-    XLA's sort on a CPU takes as long as 30 passes.
+    On a CPU, XLA's sort would take a tenth of a TQC update.
     """
     for _ in range(count):
         places = tf.range(atoms.shape[-1], dtype=atoms.dtype)

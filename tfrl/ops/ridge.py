@@ -51,9 +51,8 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         terms = products[:, :-1, :-1], products[:, -1, :-1], products[:, -1, -1]
         return Sums(*(tf.ensure_shape(s + term, s.shape) for s, term in zip(sums, terms, strict=True)))
 
-    if (
-        x.shape[0] is not None and x.shape[0] <= _SMALLEST_HAND
-    ):  # One hand holds every row, so there is no need to deal.
+    # If one hand holds every row, there is no need to deal.
+    if x.shape[0] is not None and x.shape[0] <= _SMALLEST_HAND:
         own = tf.unstack(tf.one_hot(model, models, dtype=x.dtype)[:, :, None, None])
         return added(sums, sum(flag * (row[:, None] * row) for flag, row in zip(own, tf.unstack(joined), strict=True)))
 

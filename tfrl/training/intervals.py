@@ -1,8 +1,7 @@
 """The steps at which a run logs a row and evaluates. They depend on the absolute step count alone."""
 
-_EVEN = (
-    10_000  # Intervals. After so many, the gap doubles whenever the step count does, so a long run's files stay small.
-)
+# After so many intervals, the gap doubles whenever the step count does, so a long run's files stay small.
+_EVEN = 10_000
 
 
 def next_due(steps: int, interval: int | None) -> float:

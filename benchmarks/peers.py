@@ -28,6 +28,7 @@ SIZES = {
 BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
 # Each PPO workload's layer width, environments and steps of each; and each SAC workload's layer width and batch size.
 PPO_SIZES = {"ppo": (64, 4, 128), "ppo_many": (64, 256, 32), "ppo_wide": (512, 15, 68)}
+PPO_SIZES["ppo_cartpole_gpu"] = 64, 4096, 32
 SAC_SIZES = {"tqc": (256, 256), "sac_small": (48, 37), "sac_wide": (512, 300)}
 BATCH = 999  # Observations, where a policy is given many.
 # Each one's batch size and steps.
@@ -176,9 +177,10 @@ def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
 
     if workload in PPO_SIZES:
         width, count, length = PPO_SIZES[workload]
-        sizes = {"num_envs": count, "num_steps": length, "num_epochs": 4, "num_minibatches": 4}
+        minibatches = 16 if workload == "ppo_cartpole_gpu" else 4
+        sizes = {"num_envs": count, "num_steps": length, "num_epochs": 4, "num_minibatches": minibatches}
         network = {"hidden_layer_sizes": (width, width), "activation": "tanh"}
-        rollouts = 6_553_600 // (width * count * length)
+        rollouts = max(12, 6_553_600 // (width * count * length))
         return rejax_rate(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), rollouts * count * length)
     agent = DQN.create(
         env="CartPole-v1",

@@ -1,6 +1,7 @@
 """The one place that decides how a function runs: under XLA, as a graph, or eagerly."""
 
 import contextlib
+import contextvars
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,9 +10,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
-MODES = ("xla", "graph", "eager")
+from tfrl.scopes import holding
+
+MODES = ("xla", "graph", "python", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
+_for_cpu_xla = contextvars.ContextVar("for_cpu_xla", default=False)
 
 
 class Compiler:
@@ -21,16 +25,24 @@ class Compiler:
     `mode` and `reason` describe the function compiled last.
 
     Args:
-        requested: None to choose. "xla" insists on XLA, "graph" keeps loops out of it, and "eager" compiles nothing.
+        requested: None to choose. "xla" insists on XLA, "graph" keeps loops out of it, "python" keeps calls to Python
+            out of it, and "eager" compiles nothing.
         kept: The mode that a resumed run had. It stands unless another is requested, since rounding differs.
+        on_cpu: Whether the functions will run on a CPU. The default is that they will unless there is a GPU.
     """
 
-    def __init__(self, requested: str | None = None, kept: str | None = None) -> None:
+    def __init__(self, requested: str | None = None, kept: str | None = None, on_cpu: bool | None = None) -> None:
         if requested not in (None, *MODES):
             raise ValueError(f"mode must be one of {', '.join(MODES)}, or None; got {requested!r}")
-        self._requested = requested or kept
+        self._requested, self._insists = requested or kept, requested == "xla"
+        self._on_cpu = not tf.config.list_logical_devices("GPU") if on_cpu is None else on_cpu
         self._why = "as asked" if requested else "as before"
         self.mode, self.reason = "eager", f"nothing is compiled, {self._why}"
+
+    @property
+    def takes_callbacks(self) -> bool:
+        """Whether a loop around the function compiled last should call Python from inside XLA."""
+        return self.mode == "xla" and self._on_cpu and self._requested != "python"
 
     def step(self, function: Callable[..., Any], *signature: Any) -> Callable[..., Any]:
         """Compiles a function whose arguments have the given specs."""
@@ -43,13 +55,14 @@ class Compiler:
     def _compile(self, function: Callable[..., Any], signature: tuple[Any, ...], is_loop: bool) -> Callable[..., Any]:
         if self._requested == "eager":
             return _eagerly()(function)
-        traced = tf.function(function, autograph=False).get_concrete_function(*signature)
+        with holding(_for_cpu_xla, self._on_cpu):
+            traced = tf.function(function, autograph=False).get_concrete_function(*signature)
         self.mode, self.reason = self._choose(traced, is_loop)
         if self.mode == "xla":
             return tf.function(
                 lambda *args: traced(*args), input_signature=signature, jit_compile=True, autograph=False
             )
-        if self._requested == "xla":
+        if self._insists:
             raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
         return traced
 
@@ -63,10 +76,15 @@ class Compiler:
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
-        on_cpu = not tf.config.list_logical_devices("GPU")
-        if on_cpu and self._requested != "xla" and ops & _SLOW_IN_LOOPS and (is_loop or _loops_over_slow_ops(traced)):
+        has_slow_ops = self._on_cpu and ops & _SLOW_IN_LOOPS
+        if has_slow_ops and self._requested != "xla" and (is_loop or _loops_over_slow_ops(traced)):
             return "graph", "on a CPU, the gradients of Keras' convolutions are slow inside an XLA loop"
         return "xla", "the whole loop is one XLA program"
+
+
+def for_cpu_xla() -> bool:
+    """Whether a `Compiler` is tracing for a CPU. Ops may then take forms that are quick only under XLA there."""
+    return _for_cpu_xla.get() and not tf.executing_eagerly()
 
 
 def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:

@@ -62,7 +62,7 @@ def unchecked() -> contextlib.AbstractContextManager[None]:
     return holding(_checking, False)
 
 
-_raised: list[Exception] = []
+_raised: list[BaseException] = []
 
 
 def is_checking() -> bool:
@@ -73,8 +73,8 @@ def is_fatal() -> bool:
     return getattr(_recording.get(), "fatal", False)
 
 
-def remember(error: Exception) -> None:
-    """Called from a `tf.numpy_function` that is failing, whose error TensorFlow is about to flatten into its own."""
+def remember(error: BaseException) -> None:
+    """Called from Python inside a graph that is failing, whose error is about to be replaced by a vaguer one."""
     _raised[:] = [error]
 
 
@@ -84,7 +84,7 @@ def python_errors() -> Iterator[None]:
     _raised.clear()
     try:
         yield
-    except tf.errors.OpError:
+    except (tf.errors.OpError, Fault):
         if not _raised:
             raise
         raise _raised.pop() from None

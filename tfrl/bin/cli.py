@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import importlib
 import json
 import os
 import signal
@@ -98,11 +99,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _experiment() -> Any:
+    """Keras imports these two if it can, for audio files and for JAX's models. Hiding them saves it a second."""
+    hidden = {"scipy.signal", "jax"} - set(sys.modules)
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        importlib.import_module("keras")
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+    return importlib.import_module("tfrl.training.experiment")
+
+
 def _train(args: argparse.Namespace) -> None:
     files = [shipped.find(name) for name in args.gin_file]
-    from tfrl.training import experiment
-
-    summary = experiment.train(args.root_dir, files, args.gin_param, seed=args.seed, steps=args.steps, env=args.env)
+    summary = _experiment().train(args.root_dir, files, args.gin_param, seed=args.seed, steps=args.steps, env=args.env)
     if "train_return" in summary:  # Only the chief exports and scores.
         print(f"This worker has finished, after {summary['steps']:,} steps in all.")
         return
@@ -110,16 +121,12 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
-    from tfrl.training import experiment
-
-    score = experiment.evaluate(args.root_dir, args.episodes, args.seed, args.env, args.gif)
+    score = _experiment().evaluate(args.root_dir, args.episodes, args.seed, args.env, args.gif)
     print(json.dumps(score) if args.json else f"{_score(score)}.")
 
 
 def _export(args: argparse.Namespace) -> None:
-    from tfrl.training import experiment
-
-    print(f"The policy is in {experiment.export(args.root_dir, args.output, args.format == 'litert')}.")
+    print(f"The policy is in {_experiment().export(args.root_dir, args.output, args.format == 'litert')}.")
 
 
 def _configs(_: argparse.Namespace) -> None:

@@ -1,17 +1,15 @@
 """Environments that run in Python, stepped from eager or graph code."""
 
 import abc
-import ctypes
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tfrl.callbacks import Layout, call_python
 from tfrl.environments.base import Environment
-from tfrl.faults import remember
 from tfrl.seeding import RandomStream
 from tfrl.trajectories import StepType, TimeStep, restart
 
@@ -118,38 +116,17 @@ def require_distinct(envs: Sequence[Any]) -> None:
         raise ValueError("the factory returned the same environment twice: it must make a new one on every call")
 
 
-@functools.cache
-def _keep_thread_state(thread: int) -> None:
-    """Python makes a state for one of TensorFlow's threads on every call, and frees it, unless a claim is left open."""
-    ctypes.pythonapi.PyGILState_Ensure()
-
-
 def _call_python(
-    function: Callable[[Sequence[np.ndarray]], list[Any]], arguments: list[tf.Tensor], results: list[Any]
+    function: Callable[[Sequence[np.ndarray]], list[Any]], arguments: list[tf.Tensor], results: list[Layout]
 ) -> list[tf.Tensor]:
-    """`results` has each one's shape and type."""
     shapes, types = zip(*results, strict=True)
 
-    def call(*arrays: np.ndarray) -> list[np.ndarray]:
-        # Both ways are copies: the arrays may be a tensor's own memory, and environments reuse theirs.
-        values = function([array.copy() for array in arrays])
-        values = [np.array(value, dtype) for value, dtype in zip(values, types, strict=True)]
+    def converted(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        # These are copies, since environments reuse their arrays.
+        values = [np.array(value, dtype) for value, dtype in zip(function(arrays), types, strict=True)]
         if tuple(value.shape for value in values) != shapes:
             got, expected = next((v.shape, s) for v, s in zip(values, shapes, strict=True) if v.shape != s)
             raise ValueError(f"the environment gave an observation of shape {got[1:]}; its space says {expected[1:]}")
         return values
 
-    def in_graph(*arrays: np.ndarray) -> list[np.ndarray]:
-        _keep_thread_state(threading.get_ident())
-        try:
-            return call(*arrays)
-        except Exception as error:
-            remember(error)
-            raise
-
-    if tf.executing_eagerly():
-        return [tf.constant(value) for value in call(*(x.numpy() for x in arguments))]
-    tensors = tf.nest.flatten(tf.numpy_function(in_graph, arguments, list(types)))
-    for tensor, shape in zip(tensors, shapes, strict=True):
-        tensor.set_shape(shape)
-    return tensors
+    return call_python(converted, arguments, results)

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfrl import specs
-from tfrl.networks.encoders import OutputLayer, PixelEncoder, VectorEncoder, expecting, shared_encoder
+from tfrl.networks.encoders import Dense, PixelEncoder, VectorEncoder, expecting, shared_encoder
 from tfrl.networks.features import is_image
 
 
@@ -34,7 +34,7 @@ class Head(Composite):
 def dense_head(encoder: keras.Layer, units: int, gain: float = 1.0) -> Head:
     """One dense layer on the features, always in float32. A small `gain` starts a policy close to uniform."""
     initializer = keras.initializers.Orthogonal(gain)
-    return Head(encoder, OutputLayer(units, kernel_initializer=initializer, dtype="float32"))
+    return Head(encoder, Dense(units, kernel_initializer=initializer, dtype="float32"))
 
 
 class ActorCritic(Composite):

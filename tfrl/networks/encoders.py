@@ -11,10 +11,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts
 from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
 from tfrl.ops.convolution import convolve
-from tfrl.ops.dense import narrow_product
+from tfrl.ops.products import dense_product
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
@@ -93,7 +94,7 @@ class VectorEncoder(keras.Layer):
             self.fronts = [self._convolutions(x.shape)]
         dense = []
         for units in self.hidden_units:
-            dense.append(keras.layers.Dense(units, dtype=self.dtype_policy))
+            dense.append(Dense(units, dtype=self.dtype_policy))
             if self.layer_norm:
                 dense.append(keras.layers.LayerNormalization(dtype=self.dtype_policy))
             dense.append(keras.layers.Activation(self.activation, dtype=self.dtype_policy))
@@ -169,18 +170,18 @@ class Convolution(keras.layers.Conv2D):
     """Square, channels last, and with no padding."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not training or tf.config.list_logical_devices("GPU"):  # There, cuDNN's own gradients are the fast ones.
+        if not (training and for_cpu_xla()):
             return super().call(inputs)
         return self.activation(convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides[0]) + self.bias)
 
 
-class OutputLayer(keras.layers.Dense):
-    """A network's last layer: linear, on features [B,D]."""
+class Dense(keras.layers.Dense):
+    """Linear, with a bias, on features [B,D]."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not training or inputs.shape.rank != 2 or self.units >= inputs.shape[1]:
+        if not for_cpu_xla() or inputs.shape.rank != 2:
             return super().call(inputs)
-        return narrow_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
+        return dense_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
 
 
 def default_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer:

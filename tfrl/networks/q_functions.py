@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfrl.faults import check_counts, check_fractions, check_sizes
 from tfrl.networks import forwarders
-from tfrl.networks.encoders import OutputLayer
+from tfrl.networks.encoders import Dense
 from tfrl.networks.features import as_rows
 from tfrl.ops import quantile_midpoints
 
@@ -54,7 +54,7 @@ class QFunction(keras.Layer):
             shape = self._features([keras.tree.map_shape_structure(keras.KerasTensor, x) for x in shapes]).shape
         if len(shape) != 2:
             raise ValueError(f"encoder must give features [B,D]; got shape {shape}")
-        self.dense = OutputLayer(units, dtype=self.variable_dtype)  # Three digits are too few for a value.
+        self.dense = Dense(units, dtype=self.variable_dtype)  # Three digits are too few for a value.
         self.dense.build((None, shape[1]))
 
     def _values(self, *inputs: Any, training: bool) -> tf.Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfrl.ops.products import matmul
+
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     """[B,H,W,C] with a square kernel [size,size,C,O], and no padding."""
@@ -38,7 +40,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
                 [blocks[:, i : i + height, j : j + width] for i in range(reach) for j in range(reach)], 3
             )
             patches = tf.reshape(patches, [-1, (reach * stride) ** 2 * channels])
-            product = tf.matmul(tf.reshape(upstream, [-1, outputs]), patches, transpose_a=True)
+            product = matmul(tf.reshape(upstream, [-1, outputs]), patches, transpose_a=True)
             whole = tf.transpose(
                 tf.reshape(product, [outputs, reach, reach, stride, stride, channels]), [1, 3, 2, 4, 5, 0]
             )

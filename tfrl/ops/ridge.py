@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfrl.ops.products import matmul
+
 _DIRECT = 9  # Matrices up to this size are eliminated row by row, and larger ones are halved.
 _JITTER = 1e-13  # Of each diagonal entry. It keeps rounding in huge, collinear sums from making a pivot negative.
 _SMALLEST_HAND = 8
@@ -53,8 +55,8 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
 
     # If one hand holds every row, there is no need to deal.
     if x.shape[0] is not None and x.shape[0] <= _SMALLEST_HAND:
-        own = tf.unstack(tf.one_hot(model, models, dtype=x.dtype)[:, :, None, None])
-        return added(sums, sum(flag * (row[:, None] * row) for flag, row in zip(own, tf.unstack(joined), strict=True)))
+        held = tf.one_hot(model, models, dtype=x.dtype, axis=0)[:, :, None] * joined
+        return added(sums, matmul(held, joined, transpose_a=True))
 
     hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 3 * rows // models))
     order = tf.argsort(model, stable=True)
@@ -65,7 +67,7 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         place = dealt + tf.range(hand)
         index = tf.gather(order, tf.minimum(starts[:, None] + place, rows - 1))  # [M, hand]
         held = tf.gather(joined, index) * tf.cast(place < counts[:, None], x.dtype)[:, :, None]
-        return dealt + hand, added(sums, tf.matmul(held, held, transpose_a=True))
+        return dealt + hand, added(sums, matmul(held, held, transpose_a=True))
 
     return tf.while_loop(lambda dealt, _: dealt < tf.reduce_max(counts), deal, (0, sums), parallel_iterations=1)[1]
 
@@ -80,9 +82,9 @@ def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0)
 
 def predict(fit: Fit, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Every model's mean x·θ and spread |Rx| on every row: two [B,M]. The spread has the root's type."""
-    whitened = tf.matmul(fit.root, tf.cast(x, fit.root.dtype), transpose_b=True)  # [M,D,B]
+    whitened = matmul(fit.root, tf.cast(x, fit.root.dtype), transpose_b=True)  # [M,D,B]
     spread = tf.transpose(tf.sqrt(tf.reduce_sum(whitened * whitened, axis=1)))
-    return tf.matmul(x, fit.weights, transpose_b=True), spread
+    return matmul(x, fit.weights, transpose_b=True), spread
 
 
 def predict_rows(weights: tf.Tensor, x: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
@@ -112,10 +114,10 @@ def inverse_cholesky(matrix: tf.Tensor) -> tf.Tensor:
         return _eliminate(matrix)
     half = size // 2
     upper = inverse_cholesky(matrix[:, :half, :half])
-    corner = tf.matmul(matrix[:, half:, :half], upper, transpose_b=True)  # L's lower left block.
-    lower = inverse_cholesky(matrix[:, half:, half:] - tf.matmul(corner, corner, transpose_b=True))
+    corner = matmul(matrix[:, half:, :half], upper, transpose_b=True)  # L's lower left block.
+    lower = inverse_cholesky(matrix[:, half:, half:] - matmul(corner, corner, transpose_b=True))
     top = tf.pad(upper, [[0, 0], [0, 0], [0, size - half]])
-    return tf.concat([top, tf.concat([-(lower @ (corner @ upper)), lower], axis=2)], axis=1)
+    return tf.concat([top, tf.concat([-matmul(lower, matmul(corner, upper)), lower], axis=2)], axis=1)
 
 
 def _eliminate(matrix: tf.Tensor) -> tf.Tensor:

@@ -1,11 +1,12 @@
 """The training loop: act, step, observe, and make the updates that have come due."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tfrl import replicas, specs
+from tfrl import callbacks, replicas, specs
 from tfrl.agents import Agent
 from tfrl.drivers import Driver
 from tfrl.environments import Environment
@@ -36,6 +37,7 @@ class TrainingLoop(Stateful):
         self._no_losses = tf.zeros([1 + len(self._loss_names)], tf.float64)
         self._loss_sums = tf.Variable(self._no_losses, trainable=False)
         self.faults = FaultLog(fatal=True)
+        self._callbacks: list[Any] = []
 
     @property
     def device(self) -> str:
@@ -82,11 +84,12 @@ class TrainingLoop(Stateful):
 
         with self.faults.recording():
             act = compiler.step(lambda: self._driver.act())
-            simulate = compiler.step(self.environment.simulate, chosen.action)
             observe = compiler.step(self._observe, chosen, outcome)
             update = compiler.step(self._update)
             compiled_respond = compiler.step(respond, chosen, outcome, count)
             compiled_learn = compiler.loop(learn, count, chosen, count)
+            with callbacks.inside_xla(self._callbacks) if compiler.takes_callbacks else contextlib.nullcontext():
+                simulate = compiler.step(self.environment.simulate, chosen.action)
             return compiler.loop(chunk, count)
 
     def figures(self) -> dict[str, Any]:

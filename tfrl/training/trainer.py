@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents import Agent
+from tfrl.callbacks import NeedsTensorFlow
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_sizes, python_errors
@@ -49,7 +50,7 @@ class Trainer:
         keep_best: Whether to export the best policy evaluated, in place of the latest.
         start_from: Another run's folder, whose agent this run begins with.
         checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C or SIGTERM.
-        mode: "xla", "graph" or "eager", to overrule the choice of how the loop runs.
+        mode: "xla", "graph", "python" or "eager", to overrule the choice of how the loop runs.
         progress: Whether to print the mode and a progress bar.
         seed: Fixes the default feed's sampling and the evaluation episodes.
     """
@@ -121,11 +122,15 @@ class Trainer:
             summary.note_log(self.folder, self.loop.environment, self._start_from)
             if config is not None:
                 write_text(self.folder.config, config)
-            if self._progress:
-                start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
-                where = self.loop.device + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
-                print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
-            yield from self._train(min(steps, self.loop.feed.last_step))
+            try:
+                yield from self._train(steps)
+            except NeedsTensorFlow:
+                if self._mode:
+                    raise
+                self._mode, self._chunk = "python", None
+                self._compile()
+                self._begin()
+                yield from self._train(steps)
             score = {}
             if self._replica.is_chief:
                 self.export()
@@ -175,6 +180,10 @@ class Trainer:
                     raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
                 checkpoint_file.restore(path, self.loop.agent.variables, "agent")
             self._save()
+        if self._progress:
+            start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
+            where = self.loop.device + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
+            print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
 
     def _compile(self) -> None:
         if self._chunk is None:
@@ -184,7 +193,8 @@ class Trainer:
                 self._evaluator.compile(self._mode)
             self._chunk = self.loop.compile(self._compiler)
 
-    def _train(self, total: int) -> Generator[Row, bool | None, None]:
+    def _train(self, steps: int) -> Generator[Row, bool | None, None]:
+        total = min(steps, self.loop.feed.last_step)
         rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
         columns = [*self.loop.figures(), *(["eval_return"] if self._evaluator.environment else [])]
         with (

@@ -9,6 +9,7 @@ from tfrl.changes import ChangeLog
 from tfrl.environments.bandits.base import EnvironmentDynamics, NonStationaryStochasticEnvironment, arms_spec
 from tfrl.environments.bandits.distributions import Distribution, checked_shape, draw, draw_shape
 from tfrl.faults import check
+from tfrl.ops.products import matmul
 
 _FOREVER = 2.0**60  # An interval longer than this, infinity included, is cut to it, to fit in int64.
 
@@ -44,7 +45,7 @@ class _LinearDynamics(EnvironmentDynamics):
         return expected if noise is None else expected + draw(noise, self.random, self._noise_draws)
 
     def expected_reward(self, observation: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(tf.cast(observation, tf.float32), self.weights) + self.offsets
+        return matmul(tf.cast(observation, tf.float32), self.weights.value()) + self.offsets
 
     @abc.abstractmethod
     def _move_to(self, t: tf.Tensor) -> None: ...

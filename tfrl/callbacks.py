@@ -1,0 +1,127 @@
+"""Calls Python from traced code: between XLA programs, or from inside one, which saves launching two a step."""
+
+import contextlib
+import contextvars
+import ctypes
+import functools
+import math
+import threading
+import traceback
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from tfrl import ffi
+from tfrl.faults import check, remember
+from tfrl.scopes import holding
+
+Layout = tuple[tuple[int, ...], Any]  # An array's shape and NumPy type.
+Function = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+_TARGET = "tfrl_python"
+_inside: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("inside_xla", default=None)
+_callbacks: weakref.WeakValueDictionary[int, Callable[[list[int], list[int]], None]] = weakref.WeakValueDictionary()
+
+
+class NeedsTensorFlow(ValueError):
+    """Python that XLA has called cannot use TensorFlow: it could wait forever for a variable that XLA has locked."""
+
+
+def inside_xla(owner: list[Any]) -> contextlib.AbstractContextManager[None]:
+    """Calls traced inside become part of an XLA program for a CPU. They work for as long as `owner` is kept."""
+    return holding(_inside, owner if ffi.AVAILABLE else None)
+
+
+def call_python(function: Function, arguments: Sequence[tf.Tensor], results: Sequence[Layout]) -> list[tf.Tensor]:
+    """`function` gets copies of the arguments, and must return new arrays that are just as `results` says."""
+    if tf.executing_eagerly():
+        return [tf.constant(x) for x in function([x.numpy().copy() for x in arguments])]
+    if (owner := _inside.get()) is not None:
+        return _from_xla(function, arguments, results, owner)
+
+    def callback(*arrays: np.ndarray) -> list[np.ndarray]:
+        _keep_thread_state(threading.get_ident())
+        try:
+            return function([x.copy() for x in arrays])
+        except Exception as error:
+            remember(error)
+            raise
+
+    tensors = tf.nest.flatten(tf.numpy_function(callback, arguments, [dtype for _, dtype in results]))
+    for tensor, (shape, _) in zip(tensors, results, strict=True):
+        tensor.set_shape(shape)
+    return tensors
+
+
+def _from_xla(
+    function: Function, arguments: Sequence[tf.Tensor], results: Sequence[Layout], owner: list[Any]
+) -> list[tf.Tensor]:
+    """The custom call's first argument says which callback it is for, and its first result whether that succeeded."""
+    given = [(tuple(x.shape), x.dtype.as_numpy_dtype, x.shape.num_elements() * x.dtype.size) for x in arguments]
+    closed = tf.Graph()  # While this is the default, any use of TensorFlow raises.
+    closed.finalize()
+
+    def callback(sources: list[int], places: list[int]) -> None:
+        _keep_thread_state(threading.get_ident())
+        arrays = [
+            np.ndarray(shape, dtype, bytearray(ctypes.string_at(source, size)))
+            for source, (shape, dtype, size) in zip(sources[1:], given, strict=True)
+        ]
+        try:
+            with closed.as_default():
+                answer = [np.True_, *function(arrays)]
+        except BaseException as error:
+            remember(_explained(error))
+            answer = [np.False_, *(np.zeros(*layout) for layout in results)]
+        for place, array in zip(places, answer, strict=True):
+            ctypes.memmove(place, array.tobytes(), array.nbytes)
+
+    _register()
+    owner.append(callback)
+    _callbacks[id(callback)] = callback
+    flat = [tf.reshape(x, [-1]) for x in (tf.constant(id(callback), tf.int64), *arguments)]  # So none has a layout.
+    specs = [tf.TensorSpec([math.prod(shape)], dtype) for shape, dtype in (((), bool), *results)]
+    succeeded, *tensors = _custom_call(flat, specs)
+    check(succeeded, "a call to Python failed")
+    return [tf.reshape(x, shape) for x, (shape, _) in zip(tensors, results, strict=True)]
+
+
+def _custom_call(arguments: list[tf.Tensor], results: list[tf.TensorSpec]) -> list[tf.Tensor]:
+    """TensorFlow's own op for a custom call knows only the interface before this one, so it is written in StableHLO."""
+
+    def mlir_type(x: Any) -> str:
+        kind, bits = np.dtype(x.dtype.as_numpy_dtype).kind, 8 * x.dtype.size
+        return f"tensor<{x.shape[0]}x{'i1' if kind == 'b' else f'ui{bits}' if kind == 'u' else f'{kind}{bits}'}>"
+
+    takes, gives = (", ".join(map(mlir_type, side)) for side in (arguments, results))
+    module = f"""
+        func.func @main({", ".join(f"%x{i}: {mlir_type(x)}" for i, x in enumerate(arguments))}) -> ({gives}) {{
+          %y:{len(results)} = stablehlo.custom_call @{_TARGET}({", ".join(f"%x{i}" for i in range(len(arguments)))})
+            {{api_version = 4 : i32, has_side_effect = true}} : ({takes}) -> ({gives})
+          return {", ".join(f"%y#{i}" for i in range(len(results)))} : {gives}
+        }}"""
+    return xla.call_module(arguments, module=module, Tout=[x.dtype for x in results], Sout=[x.shape for x in results])
+
+
+def _explained(error: BaseException) -> BaseException:
+    packages = {frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)}
+    if not any(package.startswith(("tensorflow", "keras")) for package in packages):
+        return error
+    return NeedsTensorFlow("mode 'xla' is not possible here: the environment itself uses TensorFlow")
+
+
+@functools.cache
+def _register() -> None:
+    ffi.register(
+        _TARGET, lambda sources, places: _callbacks[ctypes.c_int64.from_address(sources[0]).value](sources, places)
+    )
+
+
+@functools.cache
+def _keep_thread_state(thread: int) -> None:
+    """Python makes a state for one of TensorFlow's threads on every call, and frees it, unless a claim is left open."""
+    ctypes.pythonapi.PyGILState_Ensure()

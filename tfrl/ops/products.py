@@ -1,0 +1,64 @@
+"""Matrix products, each in the form that XLA runs fastest on a CPU. Anywhere else they are `tf.matmul`.
+
+XLA gives a product to a library, at a microsecond a call. The quicker of its two libraries refuses a transposed left
+side, and both are slow when the result has few columns.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
+
+from tfrl.execution import for_cpu_xla
+
+_FEW = 4  # Terms. A sum of this many costs less than storing its result does, so it may fuse with what follows.
+_NARROW = 64  # Columns.
+_TINY_TERMS, _TINY_WORK = 17, 16_384  # A product within both limits is over before a library has begun.
+_SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fused it into a later sum.
+
+
+def matmul(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False) -> tf.Tensor:
+    """`tf.matmul`, for values that need no gradient."""
+    if not (for_cpu_xla() and a.shape.is_fully_defined() and b.shape.is_fully_defined()):
+        return tf.matmul(a, b, transpose_a, transpose_b)
+    terms, columns = a.shape[-2 if transpose_a else -1], b.shape[-2 if transpose_b else -1]
+    work, is_exact = math.prod(a.shape) * columns, a.dtype.size >= 4
+    left = tf.linalg.matrix_transpose(a) if transpose_a else a
+    if is_exact and (terms <= _FEW or (terms <= _TINY_TERMS and work <= _TINY_WORK)):
+        right = tf.linalg.matrix_transpose(b) if transpose_b else b
+        return _written_out(left, right) if terms <= _FEW else stored(_written_out(stored(left), stored(right)))
+    product = tf.matmul(stored(left) if transpose_a else a, b, transpose_b=transpose_b)
+    return stored(product) if work >= _SHARED_WORK else product
+
+
+@tf.custom_gradient
+def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    """[B,I] by [I,O], with its gradients. The kernel's is found with the longer of I and O along its rows."""
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        if kernel.shape[1] <= _FEW:
+            to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
+        elif kernel.shape[1] < min(kernel.shape[0], _NARROW):
+            to_kernel = tf.transpose(matmul(upstream, x, transpose_a=True))
+        else:
+            to_kernel = matmul(x, upstream, transpose_a=True)
+        return matmul(upstream, kernel, transpose_b=True), to_kernel
+
+    return matmul(x, kernel), gradients
+
+
+def stored(x: tf.Tensor) -> tf.Tensor:
+    """`x`, which XLA must work out once and keep in memory, and cannot fold into the ops that use it."""
+    return _barrier(tf.stop_gradient(x))
+
+
+@tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.
+def _barrier(x: tf.Tensor) -> tf.Tensor:
+    return xla.optimization_barrier(x)[0]
+
+
+def _written_out(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    columns, rows = tf.split(a, a.shape[-1], axis=-1), tf.split(b, b.shape[-2], axis=-2)
+    return sum(column * row for column, row in zip(columns, rows, strict=True))

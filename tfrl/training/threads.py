@@ -25,6 +25,7 @@ def use_threads(count: int) -> None:
     # XLA makes one kernel of an inner loop that touches fewer bytes than this, in place of one for each op.
     small_loops = f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold={_SMALL_LOOP_BYTES}"
     flags = ["--xla_cpu_prefer_vector_width=512", small_loops]
+    flags.append("--xla_cpu_copy_insertion_use_region_analysis=true")  # Or a target network is copied at every update.
     if count == 1:  # This schedule is one chain, so XLA never wakes its pool's thread to share the work.
         flags.append("--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
         os.environ.setdefault("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "0")  # oneDNN's costs 5 µs to enter.

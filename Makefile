@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/tfrl train --gin_file=qrdqn_cartpole --root_dir=runs/cartpole
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -11,14 +11,17 @@ import numpy as np
 _SAMPLE = 4096  # Of a variable's changed values. Keeping them all would triple a file's size.
 
 
-def save(loop, path: Path) -> None:
-    """The program, its state just after the warm-up, and what TensorFlow changes in the next updates."""
+def save(loop, path: Path, total: int | None = None) -> None:
+    """The program, its state just after the warm-up, and what TensorFlow changes in the next updates.
+
+    `total` is the steps of a whole run.
+    """
     import tensorflow as tf
 
     from tfrl.execution import Compiler
     from tfrl.state import named_variables
 
-    chunk = loop.compile(Compiler("xla"))
+    chunk = loop.compile(Compiler("xla", on_cpu=False))
     chunk(start := tf.constant(loop.feed.warmup_steps, tf.int64))
     held = {
         id(x.handle): (name, x) for name, x in named_variables({**vars(loop), "faults": loop.faults._first}).items()
@@ -34,7 +37,7 @@ def save(loop, path: Path) -> None:
         arrays[f"{name} at"] = places = changed[:: 1 + len(changed) // _SAMPLE]
         arrays[f"{name} becomes"] = np.ravel(x.numpy())[places]
     program = chunk.experimental_get_compiler_ir(start)(stage="stablehlo")
-    header = {"program": program, "inputs": list(inputs), "first": first, "stop": stop}
+    header = {"program": program, "inputs": list(inputs), "first": first, "stop": stop, "total": total}
     np.savez_compressed(path, header=np.bytes_(json.dumps(header)), **arrays)
 
 
@@ -49,6 +52,7 @@ class SavedLoop:
         self._arrays, self.device = dict(np.load(path)), jax.devices()[0]
         header = json.loads(self._arrays["header"].item())
         self._inputs, self._first, self._stop = header["inputs"], header["first"], header["stop"]
+        self.total = header["total"]
         aliases = re.findall(r"parameter_number = (\d+) : i64}, output_index = array<i64: (\d+)>", header["program"])
         self._outputs = {self._inputs[int(given) - 1]: int(returned) for given, returned in aliases}
         options = backend.get_compile_options(1, 1)

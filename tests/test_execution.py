@@ -29,6 +29,10 @@ def poisson(coin, steps, action):
     return tf.random.stateless_poisson(coin.shape, [1, 2], lam=1 + coin, dtype=tf.float32)
 
 
+def in_python(coin, steps, action):
+    return tf.ensure_shape(tf.numpy_function(lambda coin: 2 * coin, [coin], tf.float32), coin.shape)
+
+
 @pytest.mark.parametrize(
     ("make_env", "options", "mode", "reason"),
     [
@@ -36,7 +40,8 @@ def poisson(coin, steps, action):
         (Static, {"encoder": PixelEncoder([(3, 2, 1)], [4])}, "xla", "one XLA program"),
         (Static, {"encoder": keras_convolutions()}, "graph", "convolutions"),
         (lambda: Probe(poisson), {}, "graph", "no kernel for StatelessRandomPoisson"),
-        (lambda: GymnasiumEnvironment(Counter), {}, "python", "calls out to Python"),
+        (lambda: GymnasiumEnvironment(Counter), {}, "xla", "one XLA program"),
+        (lambda: Probe(in_python), {}, "python", "calls out to Python"),
     ],
 )
 def test_the_mode_follows_from_what_the_loop_holds(tmp_path, make_env, options, mode, reason):
@@ -52,7 +57,7 @@ def test_the_mode_follows_from_what_the_loop_holds(tmp_path, make_env, options, 
 
 def test_a_mode_that_is_impossible_or_unknown_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(ValueError, match=r"'xla' is not possible.*Python"):
-        small_trainer(tmp_path / "run", GymnasiumEnvironment(Counter), mode="xla").run(1)
+        small_trainer(tmp_path / "run", Probe(in_python), mode="xla").run(1)
     with pytest.raises(ValueError, match="mode must be one of"):
         small_trainer(tmp_path / "run", mode="fast").run(1)
     assert not any(tmp_path.iterdir())

@@ -16,7 +16,7 @@ from tests.worlds import EXPERIENCE, small_agent, snapshot
 from tfrl.agents import PPOAgent
 from tfrl.environments import Acrobot, CartPole
 from tfrl.networks.normalizer import Normalizer
-from tfrl.training import checkpoints, experiment
+from tfrl.training import checkpoint_file, checkpoints, experiment
 from tfrl.training.distribution import Replicas
 
 
@@ -93,6 +93,13 @@ def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path):
     assert not np.array_equal(*(env.current_time_step().observation for env in envs))
     np.testing.assert_equal(*(agent.policy.belief.weights.numpy() for agent in agents))
     assert summary["updates"] == 2400 / (2 * envs[0].batch_size)
+
+    latest = checkpoints.latest(folder := trainers[0].folder.checkpoints)
+    record = checkpoint_file.read_record(latest) | {"rewarded": {"a batch": "its rows"}}
+    checkpoints.revise(latest, "agent", agents[0].variables, record)  # As `tfrl learn` does.
+    with pytest.raises(ValueError, match="only the first replica has what `tfrl learn` taught"):
+        pair.run(lambda trainer: trainer.run(4800), trainers)
+    assert checkpoints.number(checkpoints.latest(folder)) == 2401
 
 
 WORKER = ["train", "--gin_file=qrdqn_cartpole", "--gin_param=Run.strategy='multi_worker'", "--steps=1200"]

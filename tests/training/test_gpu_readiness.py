@@ -5,7 +5,7 @@ import os
 import pytest
 import tensorflow as tf
 
-from benchmarks import gpu
+from benchmarks import stablehlo
 from tests.worlds import python, small_trainer
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.execution import Compiler, has_kernel, op_types
@@ -22,7 +22,7 @@ def trainer(request, tmp_path_factory, small_logs):
 
 
 def test_the_chunk_has_gpu_kernels_compiles_under_xla_and_keeps_all_its_state_in_checkpoints_as_no_int32(trainer):
-    chunk = trainer.loop.compile(Compiler("xla"))
+    chunk = trainer.loop.compile(Compiler("xla", on_cpu=False))
     ops = op_types(chunk.get_concrete_function())
     assert {"While", "AssignVariableOp"} <= ops
     assert [op for op in ops if not (has_kernel(op, "XLA_GPU_JIT") or has_kernel(op, "GPU"))] == []
@@ -41,7 +41,8 @@ def test_the_check_would_catch_an_op_that_needs_the_host():
 
 
 def test_jax_runs_a_dumped_chunk_to_the_same_state(tmp_path):
-    gpu.dump_loop(small_trainer(tmp_path).loop, tmp_path / "small.npz")
-    assert "small on cpu: 100% of the state agrees" in python(
-        "-m", "benchmarks.gpu", "run", tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"}
-    )
+    stablehlo.save(small_trainer(tmp_path).loop, path := tmp_path / "small.npz")
+    code = f"from benchmarks.stablehlo import SavedLoop; print(*SavedLoop({str(path)!r}).differences().values())"
+    differences = python("-c", code, env=os.environ | {"JAX_PLATFORMS": "cpu"}).split()
+    assert len(differences) > 20
+    assert max(map(float, differences)) < 1e-3

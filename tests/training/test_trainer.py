@@ -112,7 +112,7 @@ def test_a_python_environment_trains_and_resumes_with_actions_in_its_own_units(t
     small_trainer(tmp_path, GymnasiumEnvironment(Signed)).run(50)
     env = GymnasiumEnvironment(Signed)
     summary = small_trainer(tmp_path, env).run(120)
-    assert [summary[key] for key in ("mode", "steps", "updates", "return_mean")] == ["python", 120, 80, 6]
+    assert [summary[key] for key in ("mode", "steps", "updates", "return_mean")] == ["xla", 120, 80, 6]
     assert set(env._members.envs[0].actions) == {-1, 0, 1}
 
 

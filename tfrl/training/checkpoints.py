@@ -42,12 +42,16 @@ def in_step(folder: Path, replica: Replica) -> None:
     """Replicas save together, but one may have been killed before it finished. The others then drop that checkpoint."""
     numbers = list(map(number, saved(folder)))
     (newest,) = replica.poll(max(numbers, default=0))
-    (held,) = replica.poll(min(newest) in numbers or not any(newest))
+    ahead = [path for path in saved(folder) if number(path) > min(newest)]
+    held, revised = replica.poll(
+        min(newest) in numbers or not any(newest), any(checkpoint_file.read_record(path)["rewarded"] for path in ahead)
+    )
+    if any(revised):
+        raise ValueError("only the first replica has what `tfrl learn` taught: use a new root_dir, and Run.start_from")
     if not all(held):
         raise ValueError(f"the replicas share no checkpoint: their newest are at steps {list(map(int, newest))}")
-    for path in saved(folder):
-        if number(path) > min(newest):
-            path.unlink()
+    for path in ahead:
+        path.unlink()
 
 
 def save(folder: Path, steps: int, variables: Variables, record: dict[str, Any]) -> Path:

@@ -1,6 +1,8 @@
 """Python environments, stepped from inside the XLA program."""
 
+import contextlib
 import gc
+import threading
 import weakref
 
 import gymnasium
@@ -12,7 +14,7 @@ from tests.worlds import Counter, small_agent, small_trainer, snapshot
 from tfrl import callbacks, ffi
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.execution import Compiler
-from tfrl.faults import FaultLog
+from tfrl.faults import FaultLog, python_errors
 
 pytestmark = pytest.mark.skipif(not ffi.AVAILABLE, reason="XLA calls Python only on x86-64 Linux")
 
@@ -53,7 +55,7 @@ def test_a_run_is_the_same_from_inside_xla_and_from_a_graph(tmp_path):
 class Breaking(gymnasium.Wrapper):
     def step(self, action):
         if len(self.unwrapped.actions) == 7:
-            raise OSError("the simulator has gone")
+            raise OSError("the simulator has gone") from KeyError(threading.current_thread())
         return super().step(action)
 
 
@@ -62,28 +64,38 @@ def test_an_error_ends_the_chunk_at_once_and_keeps_its_traceback(tmp_path):
     with pytest.raises(OSError, match="the simulator has gone") as caught:
         trainer.run(100)
     assert caught.traceback[-1].name == "step"
+    assert caught.value.__cause__.args[0] is not threading.main_thread()  # Where a signal could raise into XLA.
     assert trainer.steps <= 8
     assert trainer.restore()
     assert trainer.steps == 0
 
 
-@pytest.mark.parametrize("begins_at", [0, 60])
-def test_an_environment_that_asks_the_agent_for_its_opponent_s_moves_does_not_deadlock(tmp_path, begins_at):
+def test_an_environment_that_asks_the_agent_for_moves_gets_them_even_if_it_hides_errors(tmp_path):
     asked = []
 
     class SelfPlay(Counter):
         def step(self, action):
-            if len(self.actions) >= begins_at:
-                asked.append(agent.q_network(self.observe()[None]).q_value.numpy())
+            if len(self.actions) >= 60:
+                with contextlib.suppress(Exception):
+                    asked.append(agent.q_network(self.observe()[None]).q_value.numpy())
             return super().step(action)
 
     env = GymnasiumEnvironment(SelfPlay)
     agent = small_agent(env)
-    with pytest.raises(ValueError, match="the environment itself uses TensorFlow"):
-        small_trainer(tmp_path / "insisting", env, agent, mode="xla").run(100)
-    summary = small_trainer(tmp_path / "free", env, agent).run(150)
+    with pytest.warns(UserWarning, match="used TensorFlow at step 6., so the run went back to step 0"):
+        summary = small_trainer(tmp_path, env, agent).run(150)
     assert (summary["mode"], summary["steps"]) == ("python", 150)
+    assert len(asked) >= 150
     assert not np.array_equal(asked[0], asked[-1])
+
+
+def test_reading_a_variable_is_a_use_of_tensorflow_too():
+    variable, owner = tf.Variable(1.0), []
+    with (faults := FaultLog()).recording(), callbacks.inside_xla(owner):
+        program = Compiler().step(lambda: callbacks.call_python(lambda _: [variable.numpy()], [], [((), np.float32)]))
+    with pytest.raises(callbacks.NeedsTensorFlow), python_errors():
+        program()
+        faults.raise_first()
 
 
 def test_a_finished_trainer_s_environments_are_freed(tmp_path):

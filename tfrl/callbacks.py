@@ -1,14 +1,14 @@
 """Calls Python from traced code: between XLA programs, or from inside one, which saves launching two a step."""
 
+import concurrent.futures
 import contextlib
 import contextvars
 import ctypes
 import functools
 import math
 import threading
-import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,41 @@ class NeedsTensorFlow(ValueError):
     """Python that XLA has called cannot use TensorFlow: it could wait forever for a variable that XLA has locked."""
 
 
+class _Tripwire(tf.Graph):
+    """While this is the default graph, no op can run. It notes each attempt, in case the caller catches the error."""
+
+    tripped = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        self.tripped = False
+        try:
+            with self.as_default():
+                yield
+        except NotImplementedError:  # It is what a variable's `numpy` raises.
+            self.tripped = True
+        finally:
+            if self.tripped:
+                raise NeedsTensorFlow("mode 'xla' is not possible here: the environment itself uses TensorFlow")
+
+    def _check_not_finalized(self) -> None:
+        self.tripped = True
+        raise RuntimeError("TensorFlow cannot be used from inside an XLA program")
+
+
 def inside_xla(owner: list[Any]) -> contextlib.AbstractContextManager[None]:
     """Calls traced inside become part of an XLA program for a CPU. They work for as long as `owner` is kept."""
     return holding(_inside, owner if ffi.AVAILABLE else None)
+
+
+def off_main_thread(program: Callable[..., Any]) -> Callable[..., Any]:
+    """For a program that calls Python from inside. On the main thread a signal's handler could raise into XLA."""
+
+    def call(*args: Any) -> Any:
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            return pool.submit(program, *args).result()
+
+    return call
 
 
 def call_python(function: Function, arguments: Sequence[tf.Tensor], results: Sequence[Layout]) -> list[tf.Tensor]:
@@ -62,8 +94,7 @@ def _from_xla(
 ) -> list[tf.Tensor]:
     """The custom call's first argument says which callback it is for, and its first result whether that succeeded."""
     given = [(tuple(x.shape), x.dtype.as_numpy_dtype, x.shape.num_elements() * x.dtype.size) for x in arguments]
-    closed = tf.Graph()  # While this is the default, any use of TensorFlow raises.
-    closed.finalize()
+    tripwire = _Tripwire()
 
     def callback(sources: list[int], places: list[int]) -> None:
         _keep_thread_state(threading.get_ident())
@@ -72,10 +103,10 @@ def _from_xla(
             for source, (shape, dtype, size) in zip(sources[1:], given, strict=True)
         ]
         try:
-            with closed.as_default():
+            with tripwire.watching():
                 answer = [np.True_, *function(arrays)]
         except BaseException as error:
-            remember(_explained(error))
+            remember(error)
             answer = [np.False_, *(np.zeros(*layout) for layout in results)]
         for place, array in zip(places, answer, strict=True):
             ctypes.memmove(place, array.tobytes(), array.nbytes)
@@ -94,8 +125,8 @@ def _custom_call(arguments: list[tf.Tensor], results: list[tf.TensorSpec]) -> li
     """TensorFlow's own op for a custom call knows only the interface before this one, so it is written in StableHLO."""
 
     def mlir_type(x: Any) -> str:
-        kind, bits = np.dtype(x.dtype.as_numpy_dtype).kind, 8 * x.dtype.size
-        return f"tensor<{x.shape[0]}x{'i1' if kind == 'b' else f'ui{bits}' if kind == 'u' else f'{kind}{bits}'}>"
+        element = x.dtype.name.replace("bool", "i1").replace("int", "i").replace("float", "f")  # Such as ui8 or f32.
+        return f"tensor<{x.shape[0]}x{element}>"
 
     takes, gives = (", ".join(map(mlir_type, side)) for side in (arguments, results))
     module = f"""
@@ -105,13 +136,6 @@ def _custom_call(arguments: list[tf.Tensor], results: list[tf.TensorSpec]) -> li
           return {", ".join(f"%y#{i}" for i in range(len(results)))} : {gives}
         }}"""
     return xla.call_module(arguments, module=module, Tout=[x.dtype for x in results], Sout=[x.shape for x in results])
-
-
-def _explained(error: BaseException) -> BaseException:
-    packages = {frame.f_globals.get("__package__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)}
-    if not any(package.startswith(("tensorflow", "keras")) for package in packages):
-        return error
-    return NeedsTensorFlow("mode 'xla' is not possible here: the environment itself uses TensorFlow")
 
 
 @functools.cache

@@ -87,7 +87,8 @@ def python_errors() -> Iterator[None]:
     except (tf.errors.OpError, Fault):
         if not _raised:
             raise
-        raise _raised.pop() from None
+        error = _raised.pop()
+        raise error from error.__cause__
 
 
 def check(condition: tf.Tensor, message: str) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Registers a Python function with XLA's CPU runtime, through its foreign function interface.
 
 That is a stable binary interface. The structures are those of `xla/ffi/api/c_api.h`, which ships with TensorFlow, each
-as far as the last field that is used here.
+as far as the last field that is used here. Check them against it when raising the bound on TensorFlow.
 """
 
 import ctypes
@@ -26,13 +26,21 @@ def _structure(**fields: Any) -> Any:
 
 _Version = _structure(major=c_int, minor=c_int)
 _Metadata: Any = type("Metadata", (ctypes.Structure,), {"_fields_": [("size", c_size_t), ("version", _Version)]})
-_Query = ctypes.c_void_p * 4  # The one extension that a call can have: its size, type, successor and metadata.
+_Extension = type(
+    "Extension", (ctypes.Structure,), {"_fields_": [("header", c_void_p * 3), ("metadata", POINTER(_Metadata))]}
+)
 _Buffers = _structure(count=c_int64, types=c_void_p, each=POINTER(POINTER(_structure(dtype=c_int, data=c_void_p))))
 _Frame = _structure(api=c_void_p, context=c_void_p, stage=c_int, arguments=_Buffers, results=_Buffers)
 _Handler = ctypes.CFUNCTYPE(c_void_p, POINTER(_Frame))
 _Registration = _structure(
-    **{"name": c_char_p, "name_length": c_size_t, "platform": c_char_p, "platform_length": c_size_t},
-    **{"earlier_stages": c_void_p * 3, "execute": _Handler, "record": c_void_p, "traits": ctypes.c_uint32},
+    name=c_char_p,
+    name_length=c_size_t,
+    platform=c_char_p,
+    platform_length=c_size_t,
+    earlier_stages=c_void_p * 3,
+    execute=_Handler,
+    record=c_void_p,
+    traits=ctypes.c_uint32,
 )
 _Api = _structure(
     version=_Version,
@@ -56,8 +64,8 @@ def register(name: str, function: Callable[[list[int], list[int]], None]) -> Non
     @_Handler
     def handler(pointer: Any) -> None:
         frame = pointer[0]
-        if frame.extension:  # XLA is asking which version this was written for.
-            version = _Metadata.from_address(_Query.from_address(frame.extension)[3]).version
+        if frame.extension:  # There is only one kind: XLA is asking which version this was written for.
+            version = ctypes.cast(frame.extension, POINTER(_Extension))[0].metadata[0].version
             version.size, version.major, version.minor = ctypes.sizeof(version), _MAJOR, _MINOR
         else:
             function(_addresses(frame.arguments), _addresses(frame.results))

@@ -44,6 +44,19 @@ def test_a_dense_layer_s_product_and_gradients_match_numpy(rows, inputs, outputs
             np.testing.assert_allclose(ours, theirs, atol=1e-11)
 
 
+@pytest.mark.parametrize("inputs", [9, 21])
+def test_a_gradient_has_a_gradient(inputs):
+    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in ([5, inputs], [inputs, 7]))
+
+    def penalty_gradient(x, kernel):
+        slope = tf.gradients(dense_product(x, kernel) ** 2 / 2, x)[0]  # x K Kᵀ
+        return tf.gradients(slope, kernel)[0]
+
+    ones = np.ones_like(x)
+    expected = (x.T @ ones + ones.T @ x) @ kernel
+    np.testing.assert_allclose(traced(penalty_gradient, x, kernel)(x, kernel), expected)
+
+
 def test_only_a_compiler_for_a_cpu_gets_the_special_forms():
     def square(x):
         return matmul(x, x, transpose_a=True)

@@ -176,12 +176,12 @@ class Convolution(keras.layers.Conv2D):
 
 
 class Dense(keras.layers.Dense):
-    """Linear, with a bias, on features [B,D]."""
+    """Keras' layer, with the product that is quickest in the training loop."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not for_cpu_xla() or inputs.shape.rank != 2:
+        if not (for_cpu_xla() and inputs.shape.rank == 2 and self.use_bias):
             return super().call(inputs)
-        return dense_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias
+        return self.activation(dense_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias)
 
 
 def default_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer:

@@ -20,7 +20,6 @@ _SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fus
 
 
 def matmul(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False) -> tf.Tensor:
-    """`tf.matmul`, for values that need no gradient."""
     if not (for_cpu_xla() and a.shape.is_fully_defined() and b.shape.is_fully_defined()):
         return tf.matmul(a, b, transpose_a, transpose_b)
     terms, columns = a.shape[-2 if transpose_a else -1], b.shape[-2 if transpose_b else -1]
@@ -35,7 +34,7 @@ def matmul(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: b
 
 @tf.custom_gradient
 def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-    """[B,I] by [I,O], with its gradients. The kernel's is found with the longer of I and O along its rows."""
+    """[B,I] by [I,O], with its gradients. A narrow kernel's is found as [O,I]."""
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if kernel.shape[1] <= _FEW:
@@ -49,9 +48,10 @@ def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[
     return matmul(x, kernel), gradients
 
 
-def stored(x: tf.Tensor) -> tf.Tensor:
+@tf.custom_gradient
+def stored(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     """`x`, which XLA must work out once and keep in memory, and cannot fold into the ops that use it."""
-    return _barrier(tf.stop_gradient(x))
+    return _barrier(tf.stop_gradient(x)), lambda upstream: upstream
 
 
 @tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.

@@ -46,7 +46,7 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     Rows are dealt into a hand for each model, so that one batched product does the work. A model with over three times
     its share of the rows needs further deals.
     """
-    rows, models = x.shape[0] or tf.size(model), sums.energy.shape[0]
+    rows, models = tf.size(model), sums.energy.shape[0]
     joined = tf.concat([x, y[:, None]], axis=1)  # One product then gives all three sums.
 
     def added(sums: Sums, products: tf.Tensor) -> Sums:
@@ -58,8 +58,9 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         held = tf.one_hot(model, models, dtype=x.dtype, axis=0)[:, :, None] * joined
         return added(sums, matmul(held, joined, transpose_a=True))
 
-    least, most = (tf.minimum, tf.maximum) if tf.is_tensor(rows) else (min, max)  # A known size gets a quicker product.
-    hand = least(rows, most(_SMALLEST_HAND, 3 * rows // models))
+    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 3 * rows // models))
+    if x.shape[0] is not None:  # A size that is known when tracing gets a quicker product.
+        hand = min(x.shape[0], max(_SMALLEST_HAND, 3 * x.shape[0] // models))
     order = tf.argsort(model, stable=True)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
     starts = tf.cumsum(counts, exclusive=True)

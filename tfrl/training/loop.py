@@ -88,9 +88,12 @@ class TrainingLoop(Stateful):
             update = compiler.step(self._update)
             compiled_respond = compiler.step(respond, chosen, outcome, count)
             compiled_learn = compiler.loop(learn, count, chosen, count)
-            with callbacks.inside_xla(self._callbacks) if compiler.takes_callbacks else contextlib.nullcontext():
+            # If learning is one XLA program, the world's step can join it, even if that is in Python.
+            inside = compiler.takes_callbacks
+            with callbacks.inside_xla(self._callbacks) if inside else contextlib.nullcontext():
                 simulate = compiler.step(self.environment.simulate, chosen.action)
-            return compiler.loop(chunk, count)
+            program = compiler.loop(chunk, count)
+        return callbacks.off_main_thread(program) if self._callbacks else program
 
     def figures(self) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""

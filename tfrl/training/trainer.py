@@ -4,6 +4,7 @@ import collections
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -122,15 +123,14 @@ class Trainer:
             summary.note_log(self.folder, self.loop.environment, self._start_from)
             if config is not None:
                 write_text(self.folder.config, config)
-            try:
-                yield from self._train(steps)
-            except NeedsTensorFlow:
-                if self._mode:
-                    raise
-                self._mode, self._chunk = "python", None
-                self._compile()
-                self._begin()
-                yield from self._train(steps)
+            with signals_held() as signals:
+                try:
+                    yield from self._train(steps, signals)
+                except NeedsTensorFlow:
+                    if self._mode:
+                        raise
+                    self._begin_in_python_mode()
+                    yield from self._train(steps, signals)
             score = {}
             if self._replica.is_chief:
                 self.export()
@@ -185,6 +185,17 @@ class Trainer:
             where = self.loop.device + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")
             print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
 
+    def _begin_in_python_mode(self) -> None:
+        reached, self._mode, self._chunk = self.steps, "python", None
+        self._compile()
+        self._begin()
+        if reached - self.steps > self.loop.environment.batch_size:
+            warnings.warn(
+                f"the environment used TensorFlow at step {reached:,}, so the run went back to step {self.steps:,}. "
+                "mode='python' avoids that",
+                stacklevel=1,
+            )
+
     def _compile(self) -> None:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
@@ -193,14 +204,13 @@ class Trainer:
                 self._evaluator.compile(self._mode)
             self._chunk = self.loop.compile(self._compiler)
 
-    def _train(self, steps: int) -> Generator[Row, bool | None, None]:
+    def _train(self, steps: int, signals: list[int]) -> Generator[Row, bool | None, None]:
         total = min(steps, self.loop.feed.last_step)
         rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
         columns = [*self.loop.figures(), *(["eval_return"] if self._evaluator.environment else [])]
         with (
             self.folder.logging(columns, rows) as log,
             progress_bar(done, total, self._progress) as show,
-            signals_held() as signals,
         ):
             self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
             saved_at = clock = time.perf_counter()

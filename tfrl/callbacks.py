@@ -72,7 +72,8 @@ def call_python(function: Function, arguments: Sequence[tf.Tensor], results: Seq
     """`function` gets copies of the arguments, and must return new arrays that are just as `results` says."""
     if tf.executing_eagerly():
         return [tf.constant(x) for x in function([x.numpy().copy() for x in arguments])]
-    if (owner := _inside.get()) is not None:
+    owner = _inside.get()
+    if owner is not None:
         return _from_xla(function, arguments, results, owner)
 
     def callback(*arrays: np.ndarray) -> list[np.ndarray]:

@@ -121,7 +121,7 @@ def test_a_wrong_command_or_flag(arguments, cause, refusal):
         ("VectorEncoder.activation='rleu'", "rleu"),
         ("DiscreteQRQFunction.n_quantiles=0", "n_quantiles must be a whole number"),
         ("ReplayFeed.batch_size=0", "batch_size must be a whole number"),
-        ("Trainer.mode='gpu'", "mode must be one of xla, graph, eager"),
+        ("Trainer.mode='gpu'", "mode must be one of xla, graph, python, eager"),
         ("import no_such_module", "No module named 'no_such_module'"),
         ("include 'missing.gin'", "Unable to open file: missing.gin"),
     ],

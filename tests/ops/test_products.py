@@ -44,9 +44,9 @@ def test_a_dense_layer_s_product_and_gradients_match_numpy(rows, inputs, outputs
             np.testing.assert_allclose(ours, theirs, atol=1e-11)
 
 
-@pytest.mark.parametrize("inputs", [9, 21])
-def test_a_gradient_has_a_gradient(inputs):
-    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in ([5, inputs], [inputs, 7]))
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), SIZES)
+def test_a_gradient_has_a_gradient(rows, inputs, outputs):
+    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in ([rows, inputs], [inputs, outputs]))
 
     def penalty_gradient(x, kernel):
         slope = tf.gradients(dense_product(x, kernel) ** 2 / 2, x)[0]  # x K Kᵀ

@@ -4,6 +4,7 @@ XLA gives a product to a library, at a microsecond a call. The quicker of its tw
 side, and both are slow when the result has few columns.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -19,13 +20,16 @@ _TINY_TERMS, _TINY_WORK = 17, 16_384  # A product within both limits is over bef
 _SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fused it into a later sum.
 
 
-def matmul(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False) -> tf.Tensor:
+def matmul(
+    a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: bool = False, most_terms: int = _TINY_TERMS
+) -> tf.Tensor:
+    """No sum of over `most_terms` is written out, which takes time to compile."""
     if not (for_cpu_xla() and a.shape.is_fully_defined() and b.shape.is_fully_defined()):
         return tf.matmul(a, b, transpose_a, transpose_b)
-    terms, columns = a.shape[-2 if transpose_a else -1], b.shape[-2 if transpose_b else -1]
-    work, is_exact = math.prod(a.shape) * columns, a.dtype.size >= 4
     left = tf.linalg.matrix_transpose(a) if transpose_a else a
-    if is_exact and (terms <= _FEW or (terms <= _TINY_TERMS and work <= _TINY_WORK)):
+    terms, work = left.shape[-1], math.prod(a.shape) * b.shape[-2 if transpose_b else -1]
+    sums_finely = a.dtype in (tf.float32, tf.float64)  # A library sums bfloat16 in float32.
+    if sums_finely and 0 < terms <= (most_terms if work <= _TINY_WORK else _FEW):
         right = tf.linalg.matrix_transpose(b) if transpose_b else b
         return _written_out(left, right) if terms <= _FEW else stored(_written_out(stored(left), stored(right)))
     product = tf.matmul(stored(left) if transpose_a else a, b, transpose_b=transpose_b)
@@ -35,17 +39,18 @@ def matmul(a: tf.Tensor, b: tf.Tensor, transpose_a: bool = False, transpose_b: b
 @tf.custom_gradient
 def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
     """[B,I] by [I,O], with its gradients. A narrow kernel's is found as [O,I]."""
+    product = functools.partial(matmul, most_terms=_FEW)
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         if kernel.shape[1] <= _FEW:
             to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
         elif kernel.shape[1] < min(kernel.shape[0], _NARROW):
-            to_kernel = tf.transpose(matmul(upstream, x, transpose_a=True))
+            to_kernel = tf.transpose(product(upstream, x, transpose_a=True))
         else:
-            to_kernel = matmul(x, upstream, transpose_a=True)
-        return matmul(upstream, kernel, transpose_b=True), to_kernel
+            to_kernel = product(x, upstream, transpose_a=True)
+        return product(upstream, kernel, transpose_b=True), to_kernel
 
-    return matmul(x, kernel), gradients
+    return product(x, kernel), gradients
 
 
 @tf.custom_gradient

@@ -39,6 +39,10 @@ class Rollouts:
         with self._faults.recording():
             self._stretch = compile_loop(self._play)
 
+    def warm_up(self) -> None:
+        """Has XLA compile now. Before the first round nobody is playing, so no step is taken."""
+        self._stretch()
+
     def score(self, episodes: int, seed: int, check_in: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """The mean and standard deviation of the undiscounted return, and how many episodes were cut short.
 

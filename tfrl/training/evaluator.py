@@ -36,10 +36,12 @@ class Evaluator:
         self.best = BestPolicy(agent) if keep_best else None
         self._agent, self._schema, self._episodes, self._seed = agent, training.schema, episodes, seed
 
-    def compile(self, mode: str | None) -> None:
+    def compile(self, mode: str | None) -> Callable[[], None]:
+        """Traces the evaluation. Returns the rest of the work, XLA's, which another thread may do."""
         assert self.environment
         policy = RawPolicy(self._agent.policy, self._schema) if self._schema else self._agent.policy
         self._rollouts = Rollouts(self.environment, policy.serve, Compiler(mode).loop)
+        return self._rollouts.warm_up
 
     def evaluate(self, steps: int, check_in: Callable[[], None]) -> float:
         seed = derive_seed(self._seed, f"evaluation at {steps}")

@@ -1,6 +1,7 @@
 """Runs the training loop a chunk at a time, and logs, evaluates and saves between chunks."""
 
 import collections
+import concurrent.futures
 import contextlib
 import sys
 import time
@@ -200,9 +201,10 @@ class Trainer:
         if self._chunk is None:
             path = checkpoints.latest(self.folder.checkpoints)
             self._compiler = Compiler(self._mode, kept=checkpoint_file.read_record(path)["mode"] if path else None)
-            if self._eval_interval and self._replica.is_chief:
-                self._evaluator.compile(self._mode)
-            self._chunk = self.loop.compile(self._compiler)
+            with concurrent.futures.ThreadPoolExecutor(1) as pool:  # An error there comes again when it evaluates.
+                if self._eval_interval and self._replica.is_chief:
+                    pool.submit(self._evaluator.compile(self._mode))
+                self._chunk = self.loop.compile(self._compiler)
 
     def _train(self, steps: int, signals: list[int]) -> Generator[Row, bool | None, None]:
         total = min(steps, self.loop.feed.last_step)

@@ -41,6 +41,9 @@ def flops_of(job) -> int:
     def count(kind: str, inputs: list, attributes: tuple, outputs: list, *_: object, **__: object) -> None:
         if (kind := tf.compat.as_str(kind)) == "Conv2D":
             counts.append(2 * math.prod(outputs[0].shape) * math.prod(inputs[1].shape[:-1]))
+        elif kind.startswith("Conv2DBackprop"):  # As much work as the convolution. Its output's gradient is input 2.
+            kernel = outputs[0] if kind.endswith("Filter") else inputs[1]
+            counts.append(2 * math.prod(inputs[2].shape) * math.prod(kernel.shape[:-1]))
         elif "MatMul" in kind:  # Each element of the first operand meets a row or a column of the second.
             first, second, result = (math.prod(x.shape[-2:]) for x in (*inputs, outputs[0]))
             counts.append(2 * math.prod(outputs[0].shape) * math.isqrt(first * second // result))

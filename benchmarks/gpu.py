@@ -53,7 +53,10 @@ def row(name: str, folder: Path) -> str:
 def main(action: str, folder: str, *names: str) -> None:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The peers need some of the memory.
     for name in names or WORKLOADS:
-        print(row(name, Path(folder)) if action == "run" else dump(name, Path(folder)) or name, flush=True)
+        if action == "dump":
+            dump(name, Path(folder))
+        else:
+            print(row(name, Path(folder)), flush=True)
 
 
 if __name__ == "__main__":

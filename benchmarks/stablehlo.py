@@ -49,14 +49,14 @@ class SavedLoop:
         from jax.extend import backend
 
         jax.config.update("jax_enable_x64", True)
-        self._arrays, self.device = dict(np.load(path)), jax.devices()[0]
+        self._arrays, device = dict(np.load(path)), jax.devices()[0]
         header = json.loads(self._arrays["header"].item())
         self._inputs, self._first, self._stop = header["inputs"], header["first"], header["stop"]
         self.total = header["total"]
         aliases = re.findall(r"parameter_number = (\d+) : i64}, output_index = array<i64: (\d+)>", header["program"])
         self._outputs = {self._inputs[int(given) - 1]: int(returned) for given, returned in aliases}
         options = backend.get_compile_options(1, 1)
-        self._program = backend.get_backend().compile_and_load(header["program"], [self.device], options)
+        self._program = backend.get_backend().compile_and_load(header["program"], [device], options)
 
     def until(self, stop: int) -> tuple[dict, float]:
         """The variables that the program writes, once it has run from the saved state; and the seconds that it took."""

@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _experiment() -> Any:
-    """Keras imports these two if it can, for audio files and for JAX's models. Hiding them saves it a second."""
+    """Keras and TensorFlow import these two if they can, for audio files and JAX's models. No run needs them."""
     hidden = {"scipy.signal", "jax"} - set(sys.modules)
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

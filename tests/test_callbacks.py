@@ -89,6 +89,24 @@ def test_an_environment_that_asks_the_agent_for_moves_gets_them_even_if_it_hides
     assert not np.array_equal(asked[0], asked[-1])
 
 
+def test_an_environment_that_asks_the_agent_from_another_thread_is_told_what_to_do(tmp_path, monkeypatch):
+    gave_up = threading.Event()
+
+    class Delegating(Counter):
+        def step(self, action):
+            if len(self.actions) == 60:
+                threading.Thread(target=agent.q_network, args=[self.observe()[None]]).start()
+                gave_up.wait(60)
+            return super().step(action)
+
+    monkeypatch.setattr(callbacks, "_PATIENCE", 0.5)
+    agent = small_agent(env := GymnasiumEnvironment(Delegating))
+    with pytest.raises(ValueError, match=r"another thread is waiting for the agent.*mode = 'python'"):
+        small_trainer(tmp_path, env, agent).run(150)
+    gave_up.set()
+    assert int(agent.train_step_counter) > 0  # This waits for the chunk to end.
+
+
 def test_reading_a_variable_is_a_use_of_tensorflow_too():
     variable, owner = tf.Variable(1.0), []
     with (faults := FaultLog()).recording(), callbacks.inside_xla(owner):

@@ -2,7 +2,7 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tests.worlds import TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
+from tests.worlds import PYTHON_WORLD_MODE, TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
 from tfrl import RolloutFeed
 from tfrl.agents import PPOAgent
 from tfrl.environments import CartPole, CompiledEnvironment, GymnasiumEnvironment
@@ -40,7 +40,7 @@ def in_python(coin, steps, action):
         (Static, {"encoder": PixelEncoder([(3, 2, 1)], [4])}, "xla", "one XLA program"),
         (Static, {"encoder": keras_convolutions()}, "graph", "convolutions"),
         (lambda: Probe(poisson), {}, "graph", "no kernel for StatelessRandomPoisson"),
-        (lambda: GymnasiumEnvironment(Counter), {}, "xla", "one XLA program"),
+        (lambda: GymnasiumEnvironment(Counter), {}, PYTHON_WORLD_MODE, "XLA"),
         (lambda: Probe(in_python), {}, "python", "calls out to Python"),
     ],
 )

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfrl
+from tfrl import ffi
 from tfrl.agents import DqnAgent
 from tfrl.environments import CartPole, CompiledEnvironment
 from tfrl.execution import Compiler
@@ -19,6 +20,7 @@ from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.run_folder import RunFolder
 
+PYTHON_WORLD_MODE = "xla" if ffi.AVAILABLE else "python"
 TWO_ACTIONS = BoundedTensorSpec([], tf.int64, 0, 1)
 _RANDOM = np.random.default_rng(0)
 # Windows of two steps: one that goes on, one truncated, one terminated, and a boundary step.

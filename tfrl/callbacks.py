@@ -1,12 +1,14 @@
 """Calls Python from traced code: between XLA programs, or from inside one, which saves launching two a step."""
 
-import concurrent.futures
 import contextlib
 import contextvars
 import ctypes
 import functools
 import math
+import sys
 import threading
+import time
+import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -23,6 +25,7 @@ Layout = tuple[tuple[int, ...], Any]  # An array's shape and NumPy type.
 Function = Callable[[list[np.ndarray]], list[np.ndarray]]
 
 _TARGET = "tfrl_python"
+_PATIENCE = 10.0  # Seconds.
 _inside: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("inside_xla", default=None)
 _callbacks: weakref.WeakValueDictionary[int, Callable[[list[int], list[int]], None]] = weakref.WeakValueDictionary()
 
@@ -58,14 +61,37 @@ def inside_xla(owner: list[Any]) -> contextlib.AbstractContextManager[None]:
     return holding(_inside, owner if ffi.AVAILABLE else None)
 
 
-def off_main_thread(program: Callable[..., Any]) -> Callable[..., Any]:
+def off_main_thread(program: Callable[..., None], owner: list[Any]) -> Callable[..., None]:
     """For a program that calls Python from inside. On the main thread a signal's handler could raise into XLA."""
 
-    def call(*args: Any) -> Any:
-        with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            return pool.submit(program, *args).result()
+    def call(*args: Any) -> None:
+        errors: list[BaseException] = []
+
+        def run(_: list[Any]) -> None:  # It keeps the callbacks, in case it outlives its caller.
+            try:
+                program(*args)
+            except BaseException as error:
+                errors.append(error)
+
+        (runner := threading.Thread(target=run, args=[owner], daemon=True)).start()
+        while runner.is_alive():
+            callers, worked = _in_tensorflow(runner), time.process_time()
+            runner.join(_PATIENCE)
+            if runner.is_alive() and callers & _in_tensorflow(runner) and time.process_time() < worked + _PATIENCE / 10:
+                raise ValueError(
+                    "another thread is waiting for the agent, which XLA keeps locked while the environment steps. "
+                    "If the environment uses the agent from a thread, set Trainer.mode = 'python'"
+                )
+        if errors:
+            raise errors.pop()
 
     return call
+
+
+def _in_tensorflow(but: threading.Thread) -> set[types.FrameType]:
+    """The calls of TensorFlow's that the other threads are in."""
+    frames = (frame for thread, frame in sys._current_frames().items() if thread != but.ident)
+    return {frame for frame in frames if frame.f_globals.get("__name__", "").startswith("tensorflow.")}
 
 
 def call_python(function: Function, arguments: Sequence[tf.Tensor], results: Sequence[Layout]) -> list[tf.Tensor]:
@@ -84,7 +110,8 @@ def call_python(function: Function, arguments: Sequence[tf.Tensor], results: Seq
             remember(error)
             raise
 
-    tensors = tf.nest.flatten(tf.numpy_function(callback, arguments, [dtype for _, dtype in results]))
+    called = tf.numpy_function(callback, arguments, [dtype for _, dtype in results])
+    tensors = tf.nest.flatten(called) if results else []
     for tensor, (shape, _) in zip(tensors, results, strict=True):
         tensor.set_shape(shape)
     return tensors

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tfrl.callbacks import call_python
 from tfrl.environments import Environment, PyEnvironment
-from tfrl.faults import check_counts, remember
+from tfrl.faults import check_counts
 from tfrl.functions import function
 from tfrl.policies import Policy
 from tfrl.trajectories import PolicyStep, TimeStep, count, from_transition
@@ -155,14 +156,11 @@ class PyDriver(Driver):
     def observe(self, time_step: TimeStep, policy_step: PolicyStep, next_time_step: TimeStep) -> None:
         transition = time_step, policy_step, next_time_step
 
-        def in_python(*arrays: np.ndarray) -> None:
-            try:
-                Driver.observe(self, *tf.nest.pack_sequence_as(transition, [np.copy(array) for array in arrays]))
-            except Exception as error:
-                remember(error)
-                raise
+        def in_python(arrays: list[np.ndarray]) -> list[np.ndarray]:
+            Driver.observe(self, *tf.nest.pack_sequence_as(transition, arrays))
+            return []
 
-        tf.numpy_function(in_python, tf.nest.flatten(transition), [])
+        call_python(in_python, tf.nest.flatten(transition), [])
 
 
 @functools.lru_cache

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import python
+from tests.worlds import PYTHON_WORLD_MODE, python
 from tfrl.bin.cli import main
 
 # Plays Gymnasium's CartPole with the export, in a process that cannot import tfrl.
@@ -111,7 +111,7 @@ def test_the_same_command_resumes_and_env_reaches_a_user_s_module(tmp_path, monk
     command = ["train", "--gin_file=qrdqn_cartpole", "--root_dir=run", "--env=my_world:Mine-v0"]
     assert main([*command, "--steps=20"]) == main([*command, "--steps=30"]) == 0
     printed = capsys.readouterr()
-    assert "Resuming at step 20 on CPU:0 in mode xla" in printed.err
+    assert f"Resuming at step 20 on CPU:0 in mode {PYTHON_WORLD_MODE}" in printed.err
     assert "Return 5.0 ± 0.0 over 100 episodes after 30 steps" in printed.out
 
 
@@ -172,5 +172,5 @@ def test_drq_runs_resumes_and_exports_on_pong(tmp_path):
     command = ["train", "--gin_file=drq_atari", f"--root_dir={tmp_path}", *(f"--gin_param={b}" for b in small)]
     assert main([*command, "--steps=35"]) == main([*command, "--steps=40"]) == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert (summary["updates"], summary["mode"]) == (10, "xla")
+    assert (summary["updates"], summary["mode"]) == (10, PYTHON_WORLD_MODE)
     assert -21 <= summary["return_mean"] < -15

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import Counter, Probe, run_again, small_agent, small_trainer, snapshot
+from tests.worlds import PYTHON_WORLD_MODE, Counter, Probe, run_again, small_agent, small_trainer, snapshot
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
@@ -112,7 +112,7 @@ def test_a_python_environment_trains_and_resumes_with_actions_in_its_own_units(t
     small_trainer(tmp_path, GymnasiumEnvironment(Signed)).run(50)
     env = GymnasiumEnvironment(Signed)
     summary = small_trainer(tmp_path, env).run(120)
-    assert [summary[key] for key in ("mode", "steps", "updates", "return_mean")] == ["xla", 120, 80, 6]
+    assert [summary[key] for key in ("mode", "steps", "updates", "return_mean")] == [PYTHON_WORLD_MODE, 120, 80, 6]
     assert set(env._members.envs[0].actions) == {-1, 0, 1}
 
 

@@ -93,7 +93,7 @@ class TrainingLoop(Stateful):
             with callbacks.inside_xla(self._callbacks) if inside else contextlib.nullcontext():
                 simulate = compiler.step(self.environment.simulate, chosen.action)
             program = compiler.loop(chunk, count)
-        return callbacks.off_main_thread(program) if self._callbacks else program
+        return callbacks.off_main_thread(program, self._callbacks) if self._callbacks else program
 
     def figures(self) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""

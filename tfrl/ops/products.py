@@ -32,7 +32,9 @@ def matmul(
     if sums_finely and 0 < terms <= (most_terms if work <= _TINY_WORK else _FEW):
         right = tf.linalg.matrix_transpose(b) if transpose_b else b
         return _written_out(left, right) if terms <= _FEW else stored(_written_out(stored(left), stored(right)))
-    product = tf.matmul(stored(left) if transpose_a else a, b, transpose_b=transpose_b)
+    if transpose_a:  # Left with its old layout, a bfloat16 operand would be multiplied in float32.
+        left = stored(left) if sums_finely else _by_rows(left)
+    product = tf.matmul(left, b, transpose_b=transpose_b)
     return stored(product) if work >= _SHARED_WORK else product
 
 
@@ -45,7 +47,7 @@ def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[
         if kernel.shape[1] <= _FEW:
             to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
         elif kernel.shape[1] < min(kernel.shape[0], _NARROW):
-            to_kernel = tf.transpose(product(upstream, x, transpose_a=True))
+            to_kernel = tf.transpose(_by_rows(product(upstream, x, transpose_a=True)))
         else:
             to_kernel = product(x, upstream, transpose_a=True)
         return product(upstream, kernel, transpose_b=True), to_kernel
@@ -62,6 +64,11 @@ def stored(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
 @tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.
 def _barrier(x: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(x)[0]
+
+
+def _by_rows(x: tf.Tensor) -> tf.Tensor:
+    """Stored, and in row-major order, which XLA is otherwise free to change."""
+    return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
 
 
 def _written_out(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -1,13 +1,12 @@
-"""Prints the calls a second of something of tfrl's, from plain Python: `python -m benchmarks.calls WORKLOAD`."""
+"""Times something of tfrl's from plain Python, as peers.py times a peer: `python -m benchmarks.calls WORKLOAD`."""
 
-import contextlib
 import functools
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.peers import BATCH, REPLAY, RETURNS_SIZES, SHIFT_SIZE, TARGET_PERIOD, driver_loop_rate, steady_rate
+from benchmarks.peers import BATCH, REPLAY, RETURNS_SIZES, SHIFT_SIZE, TARGET_PERIOD, Job, driver_loop_job, take_turns
 
 PLAIN_DQN = {"epsilon_greedy": 0.1, "n_step_update": 1, "target_update_period": TARGET_PERIOD, "double_q": False}
 
@@ -39,27 +38,24 @@ def small_dqn() -> tuple:
     return env, tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), network, **PLAIN_DQN)
 
 
-def driver_loop() -> float:
+def driver_loop() -> Job:
     import tfrl
 
     env, agent = small_dqn()
     replay = tfrl.data.ReplayBuffer(agent.collect_data_spec, env.batch_size, max_length=REPLAY)
     driver = tfrl.drivers.DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=1)
-    return driver_loop_rate(tfrl.function, driver, agent, replay)
+    return driver_loop_job(tfrl.function, driver, agent, replay)
 
 
-def trainer() -> float:
+def trainer() -> Job:
     """dqn_small as a newcomer would write it, with TensorFlow's threads left as they are."""
     import tfrl
 
     env, networks = tfrl.environments.CartPole(), tfrl.networks
     head = networks.DiscreteMeanQFunction(networks.VectorEncoder((64, 64)), 2)
     agent = tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), head, **PLAIN_DQN)
-    with tempfile.TemporaryDirectory() as root:
-        rows = tfrl.Trainer(env, agent, root, eval_interval=None, progress=False).running(10**9)
-        next(rows)
-        with contextlib.closing(rows):
-            return steady_rate(lambda: next(rows), 1000)
+    rows = tfrl.Trainer(env, agent, tempfile.mkdtemp(), eval_interval=None, progress=False).running(10**9)
+    return lambda: next(rows), 1000
 
 
 def agent_train(workload: str) -> Callable[[], object]:
@@ -105,4 +101,4 @@ LOOPS = {"driver_loop": driver_loop, "python_trainer": trainer}
 
 if __name__ == "__main__":
     name = sys.argv[1]
-    print(LOOPS[name]() if name in LOOPS else steady_rate(CALLS[name](name), 1))
+    take_turns(*LOOPS[name]() if name in LOOPS else (CALLS[name](name), 1))

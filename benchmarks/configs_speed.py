@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.large_logs import write_log
-from benchmarks.runs import CONFIGS, chosen, forks, publish, write_episodes
+from benchmarks.runs import chosen, config_of, forks, publish, write_episodes
 from tfrl.training import shipped
 
 SECONDS = 1.0
@@ -66,10 +66,8 @@ def measure(name: str) -> tuple[float, float, float]:
         write_episodes(Path(root, "log.npz"), features=3 if name == "cql_pendulum" else 4)
         suffix = "npz" if name.startswith("cql") else "csv" if name == "bandit_from_log" else None
         bindings = [f"Log.source='{root}/log.{suffix}'"] if suffix else []
-        start, file = time.perf_counter(), CONFIGS / f"{name}.gin"
-        loop = experiment.prepare(Path(root, "run"), [name if name in shipped.descriptions() else file], bindings)[1][
-            0
-        ].loop
+        start = time.perf_counter()
+        loop = experiment.prepare(Path(root, "run"), [config_of(name)], bindings)[1][0].loop
     chunk = loop.compile(Compiler())
 
     def advance(steps: int) -> np.ndarray:

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import stablehlo
-from benchmarks.runs import CONFIGS, output, write_episodes
+from benchmarks.contenders import median_rate, peer
+from benchmarks.runs import config_of, write_episodes
 
 PEERS = {  # Each is a function of peers.py.
     **dict.fromkeys(["dqn_small", "ppo", "ppo_many", "ppo_cartpole_gpu"], "rejax"),
@@ -31,18 +32,16 @@ def dump(name: str, folder: Path) -> None:
 
     with tempfile.TemporaryDirectory() as root:
         write_episodes(log := Path(root, "log.npz"))
-        is_workload = (path := CONFIGS / f"{name}.gin").exists()
-        run = experiment.configure([path if is_workload else name], [f"Log.source={str(log)!r}"])
+        run = experiment.configure([config := config_of(name)], [f"Log.source={str(log)!r}"])
         folder.mkdir(parents=True, exist_ok=True)
-        stablehlo.save(run.build(root).loop, folder / f"{name}.npz", None if is_workload else run.steps)
+        stablehlo.save(run.build(root).loop, folder / f"{name}.npz", run.steps if config == name else None)
 
 
 def row(name: str, folder: Path) -> str:
     loop = stablehlo.SavedLoop(folder / f"{name}.npz")
     cells = [f"`{name}`", f"{max(loop.differences().values()):.1%}", f"{loop.steps_a_second():,.0f}", "", ""]
     if name in PEERS:
-        command = sys.executable, Path(__file__).with_name("peers.py"), PEERS[name], name
-        rate = float(output(*command, env=os.environ | {"OMP_NUM_THREADS": str(os.cpu_count())}).split()[-1])
+        rate = median_rate(peer(sys.executable, PEERS[name], name, os.cpu_count()))
         cells[3] = f"{PEERS[name]}: {rate:,.0f}"
     if loop.total:
         state, seconds = loop.until(loop.total)

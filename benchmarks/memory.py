@@ -10,8 +10,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from benchmarks.contenders import median_rate, training
 from benchmarks.runs import output, publish
-from benchmarks.speed import steps_a_second
 from tfrl import ReplayFeed, Trainer
 from tfrl.agents import DqnAgent
 from tfrl.environments import CompiledEnvironment, FrameStack
@@ -75,7 +75,7 @@ def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
 def full_replay_rate(capacity: int) -> float:
     """dqn_small's speed once its replay is full."""
     flags = [f"--gin_param={name}={capacity}" for name in ("ReplayFeed.capacity", "ReplayFeed.warmup_steps")]
-    return steps_a_second("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity)
+    return median_rate(training("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity))
 
 
 def main() -> None:

@@ -2,16 +2,17 @@
 
     python peers.py PEER WORKLOAD
 
-The last line printed is steps a second after warming up. For `first_result` it is the return reached.
+It warms up, and then prints the steps a second of one more stretch for each line that it reads.
 """
 
+import itertools
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable
 
-REPEATS, SECONDS = 3, 1.0
+REPEATS, SECONDS = 3, 1.5
+MARK = "rate:"  # Some peers print much else.
 REPLAY, WARM_UP, TARGET_PERIOD, LEARNING_RATE = 100_000, 256, 1000, 1e-3
 # Each workload's layer width, batch size and quantiles (None for a mean head).
 SIZES = {
@@ -26,9 +27,14 @@ SIZES = {
 }
 # Each bandit workload's batch size, features and arms.
 BANDIT_SIZES = {"small": (8, 15, 5), "wide": (256, 64, 32)}
-# Each PPO workload's layer width, environments and steps of each; and each SAC workload's layer width and batch size.
-PPO_SIZES = {"ppo": (64, 4, 128), "ppo_many": (64, 256, 32), "ppo_wide": (512, 15, 68)}
-PPO_SIZES["ppo_cartpole_gpu"] = 64, 4096, 32
+# Each PPO workload's layer width, environments, steps of each and minibatches.
+PPO_SIZES = {
+    "ppo": (64, 4, 128, 4),
+    "ppo_many": (64, 256, 32, 4),
+    "ppo_wide": (512, 15, 68, 4),
+    "ppo_cartpole_gpu": (64, 4096, 32, 16),
+}
+# Each SAC workload's layer width and batch size.
 SAC_SIZES = {"tqc": (256, 256), "sac_small": (48, 37), "sac_wide": (512, 300)}
 BATCH = 999  # Observations, where a policy is given many.
 # Each one's batch size and steps.
@@ -36,40 +42,39 @@ RETURNS_SIZES = {"returns_short": (64, 100), "returns_long": (256, 10_000)}
 SHIFT_SIZE = 256, 84, 84, 9
 
 
-def steady_rate(work: Callable[[], object], steps: int) -> float:
-    """The median of three stretches."""
+Job = tuple[Callable[[], object], int]  # Some work, and the steps that it takes.
 
-    def stretch() -> float:
+
+def take_turns(work: Callable[[], object], steps: int) -> None:
+    for _ in itertools.chain(["The first stretch warms up."], sys.stdin):
         start, done = time.perf_counter(), 0
         while time.perf_counter() < start + SECONDS:
             work()
             done += steps
-        return done / (time.perf_counter() - start)
-
-    work()  # It may compile.
-    return statistics.median(stretch() for _ in range(REPEATS))
+        print(f"\n{MARK} {done / (time.perf_counter() - start)}", flush=True)
 
 
-def baselines_ppo_rate(algorithm: type, workload: str) -> float:
+def baselines_ppo_job(algorithm: type, workload: str) -> Job:
     from stable_baselines3.common.env_util import make_vec_env
 
-    width, count, length = PPO_SIZES[workload]
-    sizes = {"n_steps": length, "batch_size": count * length // 4, "policy_kwargs": {"net_arch": [width, width]}}
+    width, count, length, minibatches = PPO_SIZES[workload]
+    sizes = {"n_steps": length, "batch_size": count * length // minibatches}
+    sizes["policy_kwargs"] = {"net_arch": [width, width]}
     model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", count), n_epochs=4, ent_coef=0.01, **sizes)
     steps = count * length * max(1, 2048 // (count * length))
-    return steady_rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+    return lambda: model.learn(steps, reset_num_timesteps=False), steps
 
 
-def baselines_sac_rate(algorithm: type, workload: str) -> float:
+def baselines_sac_job(algorithm: type, workload: str) -> Job:
     """Both default to 2 critics, for TQC of 25 quantiles, and one update a step."""
     width, batch_size = SAC_SIZES[workload]
     sizes = {"batch_size": batch_size, "policy_kwargs": {"net_arch": [width, width]}}
     model = algorithm("MlpPolicy", "Pendulum-v1", buffer_size=REPLAY, learning_starts=WARM_UP, **sizes)
     model.learn(WARM_UP + 1)
-    return steady_rate(lambda: model.learn(50, reset_num_timesteps=False), 50)
+    return lambda: model.learn(50, reset_num_timesteps=False), 50
 
 
-def baselines_rate(algorithm: type, workload: str) -> float:
+def baselines_job(algorithm: type, workload: str) -> Job:
     """For Stable-Baselines3 and SBX, which share an interface."""
     from noise import Noise
 
@@ -87,27 +92,32 @@ def baselines_rate(algorithm: type, workload: str) -> float:
     )
     model.learn(WARM_UP + 1)
     if workload == "agent_train":
-        return steady_rate(lambda: model.train(1, batch_size), 1)
+        return lambda: model.train(1, batch_size), 1
     steps = {"qr_wide": 4, "qr_dict": 50}.get(workload, 500)
-    return steady_rate(lambda: model.learn(steps, reset_num_timesteps=False), steps)
+    return lambda: model.learn(steps, reset_num_timesteps=False), steps
 
 
-def sb3(workload: str) -> float:
+def sb3(workload: str) -> Job:
     from sb3_contrib import QRDQN, TQC
     from stable_baselines3 import DQN, PPO, SAC
-    from stable_baselines3.common.evaluation import evaluate_policy
 
     if workload in ("policy_action", "saved_model_batch"):
         model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [64, 64]})
         observation = model.observation_space.sample().clip(-1, 1)
         observation = observation if workload == "policy_action" else observation[None].repeat(BATCH, 0)
-        return steady_rate(lambda: model.predict(observation, deterministic=True), 1)
+        return lambda: model.predict(observation, deterministic=True), 1
     if workload.startswith("ppo"):
-        return baselines_ppo_rate(PPO, workload)
+        return baselines_ppo_job(PPO, workload)
     if workload in SAC_SIZES:
-        return baselines_sac_rate(TQC if workload == "tqc" else SAC, workload)
-    if workload != "first_result":
-        return baselines_rate(QRDQN if SIZES[workload][2] else DQN, workload)
+        return baselines_sac_job(TQC if workload == "tqc" else SAC, workload)
+    return baselines_job(QRDQN if SIZES[workload][2] else DQN, workload)
+
+
+def first_result() -> float:
+    """SB3 from the start, and the return that it reaches."""
+    from sb3_contrib import QRDQN
+    from stable_baselines3.common.evaluation import evaluate_policy
+
     model = QRDQN(  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
         "MlpPolicy",
         "CartPole-v1",
@@ -126,15 +136,15 @@ def sb3(workload: str) -> float:
     return evaluate_policy(model.learn(50_000), model.get_env(), n_eval_episodes=1)[0]
 
 
-def sbx(workload: str) -> float:
+def sbx(workload: str) -> Job:
     from sbx import DQN, PPO, SAC, TQC
 
     if workload in SAC_SIZES:
-        return baselines_sac_rate(TQC if workload == "tqc" else SAC, workload)
-    return baselines_ppo_rate(PPO, workload) if workload in PPO_SIZES else baselines_rate(DQN, workload)
+        return baselines_sac_job(TQC if workload == "tqc" else SAC, workload)
+    return baselines_ppo_job(PPO, workload) if workload in PPO_SIZES else baselines_job(DQN, workload)
 
 
-def d3rlpy(workload: str) -> float:
+def d3rlpy(workload: str) -> Job:
     """Sampling and updates only, with no environment to step."""
     import d3rlpy as d3
     import numpy as np
@@ -160,28 +170,27 @@ def d3rlpy(workload: str) -> float:
         **options,
     ).create()
     agent.build_with_dataset(log)
-    return steady_rate(lambda: agent.update(log.sample_transition_batch(batch_size)), 1)
+    return lambda: agent.update(log.sample_transition_batch(batch_size)), 1
 
 
-def rejax_rate(agent: object, steps: int) -> float:
+def rejax_job(agent: object, steps: int) -> Job:
     import jax
 
     agent = agent.replace(total_timesteps=steps, eval_freq=steps, eval_callback=lambda *_: 0)
     train = jax.jit(agent.train)
-    return steady_rate(lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), steps)
+    return lambda: jax.block_until_ready(train(jax.random.PRNGKey(0))), steps
 
 
-def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
+def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> Job:
     """Its DQN is always 64x64."""
     from rejax import DQN, PPO
 
     if workload in PPO_SIZES:
-        width, count, length = PPO_SIZES[workload]
-        minibatches = 16 if workload == "ppo_cartpole_gpu" else 4
+        width, count, length, minibatches = PPO_SIZES[workload]
         sizes = {"num_envs": count, "num_steps": length, "num_epochs": 4, "num_minibatches": minibatches}
         network = {"hidden_layer_sizes": (width, width), "activation": "tanh"}
         rollouts = max(12, 6_553_600 // (width * count * length))
-        return rejax_rate(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), rollouts * count * length)
+        return rejax_job(PPO.create(env="CartPole-v1", agent_kwargs=network, **sizes), rollouts * count * length)
     agent = DQN.create(
         env="CartPole-v1",
         num_envs=1,
@@ -193,24 +202,24 @@ def rejax(workload: str, replay: int = REPLAY, steps: int = 4000) -> float:
         learning_rate=LEARNING_RATE,
         target_update_freq=TARGET_PERIOD,
     )
-    return rejax_rate(agent, steps)
+    return rejax_job(agent, steps)
 
 
-def rejax_sac(workload: str) -> float:
+def rejax_sac(workload: str) -> Job:
     """It has no TQC. This is SAC with two critics, and the small replay that suits it."""
     from rejax import SAC
 
     width, batch_size = SAC_SIZES[workload]
     sizes = {"batch_size": batch_size, "hidden_layer_sizes": (width, width), "num_envs": 1, "num_epochs": 1}
-    return rejax_rate(SAC.create(env="Pendulum-v1", fill_buffer=0, buffer_size=2000, **sizes), 2**25 // width**2)
+    return rejax_job(SAC.create(env="Pendulum-v1", fill_buffer=0, buffer_size=2000, **sizes), 2**25 // width**2)
 
 
-def rejax_small_replay(workload: str) -> float:
+def rejax_small_replay(workload: str) -> Job:
     """rejax slows down as its replay grows, and is at its best with a small one."""
     return rejax(workload, replay=2000, steps=20_000)
 
 
-def tf_agents(workload: str) -> float:
+def tf_agents(workload: str) -> Job:
     """LinUCB decisions, with acting and learning in one graph loop, and its faster solver."""
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # It is faster without.
     import tensorflow as tf
@@ -238,10 +247,10 @@ def tf_agents(workload: str) -> float:
             trajectory = from_transition(time_step, policy_step, env.step(policy_step.action))
             agent.train(tf.nest.map_structure(lambda field: tf.expand_dims(field, 1), trajectory))
 
-    return steady_rate(work, steps * batch_size)
+    return work, steps * batch_size
 
 
-def driver_loop_rate(function: Callable, driver: object, agent: object, replay: object) -> float:
+def driver_loop_job(function: Callable, driver: object, agent: object, replay: object) -> Job:
     """The loop of TF-Agents' own DQN example, on either library's parts. `function` compiles."""
     collect = function(driver.run)
     for _ in range(WARM_UP):
@@ -253,10 +262,10 @@ def driver_loop_rate(function: Callable, driver: object, agent: object, replay: 
         experience, _ = next(iterator)
         return agent.train(experience)
 
-    return steady_rate(lambda: (collect(), train()), 1)
+    return lambda: (collect(), train()), 1
 
 
-def tf_agents_loop(workload: str) -> float:
+def tf_agents_loop(workload: str) -> Job:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
     import tensorflow as tf
     from tf_agents.agents import DqnAgent
@@ -274,10 +283,10 @@ def tf_agents_loop(workload: str) -> float:
     agent.initialize()
     replay = TFUniformReplayBuffer(agent.collect_data_spec, env.batch_size, max_length=REPLAY)
     driver = DynamicStepDriver(env, agent.collect_policy, [replay.add_batch], num_steps=1)
-    return driver_loop_rate(common.function, driver, agent, replay)
+    return driver_loop_job(common.function, driver, agent, replay)
 
 
-def pytorch_returns(workload: str) -> float:
+def pytorch_returns(workload: str) -> Job:
     """A loop over time with one kernel a step, on contiguous rows. The usual loop over `[:, t]` takes twice as long."""
     import torch
 
@@ -289,10 +298,10 @@ def pytorch_returns(workload: str) -> float:
         return out.T
 
     reward = torch.randn(RETURNS_SIZES[workload])
-    return steady_rate(lambda: returns(reward), 1)
+    return lambda: returns(reward), 1
 
 
-def pytorch_shift(workload: str) -> float:
+def pytorch_shift(workload: str) -> Job:
     """Pad and crop, channels first. A crop for each image is faster on uint8 than one gather of them all."""
     import torch
 
@@ -303,10 +312,13 @@ def pytorch_shift(workload: str) -> float:
         padded, corners = torch.nn.functional.pad(images, [4] * 4, "replicate"), torch.randint(9, (count, 2)).tolist()
         return torch.stack([padded[i, :, y : y + height, x : x + width] for i, (y, x) in enumerate(corners)])
 
-    return steady_rate(shift, 1)
+    return shift, 1
 
 
 if __name__ == "__main__":
     # JAX has no setting for its threads: it makes one for each core that it may use.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(os.environ["OMP_NUM_THREADS"])])
-    print(globals()[sys.argv[1]](sys.argv[2]))
+    if sys.argv[1] == "first_result":
+        print(first_result())
+    else:
+        take_turns(*globals()[sys.argv[1]](sys.argv[2]))

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tfrl.training import shipped
+
 DOCS = Path(__file__).parents[1] / "docs"
 CONFIGS = Path(__file__).with_name("configs")
 
@@ -25,6 +27,11 @@ def output(*command: object, **options) -> str:
 
 def tfrl(*arguments: object) -> str:
     return output(sys.executable, "-m", "tfrl", *arguments)
+
+
+def config_of(name: str) -> str | Path:
+    """A shipped config's name, or else a workload's gin file."""
+    return name if name in shipped.descriptions() else CONFIGS / f"{name}.gin"
 
 
 def forks() -> multiprocessing.context.BaseContext:

@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 from matplotlib.figure import Figure
 
+from benchmarks.contenders import median_rate, training
 from benchmarks.runs import CONFIGS, DOCS, chosen, publish, tfrl
-from benchmarks.speed import steps_a_second
 from tfrl.sweeps.cluster import private_ray
 
 COMMAND, CARTPOLE = [sys.executable, "-m", "tfrl"], f"--gin_file={CONFIGS}/scaling.gin"
@@ -24,14 +24,10 @@ COMMAND, CARTPOLE = [sys.executable, "-m", "tfrl"], f"--gin_file={CONFIGS}/scali
 def environments(root: Path) -> None:
     """Each size gets the same 16 updates a rollout, as large runs do."""
     sizes = [4**n for n in range(7)]
+    flags = [f"--gin_param={x}" for x in ("RolloutFeed.length=16", "Trainer.log_interval=65536", "Run.threads=0")]
     rates = [
-        steps_a_second(
-            "ppo",
-            f"--gin_param=CartPole.batch_size={n}",
-            "--gin_param=RolloutFeed.length=16",
-            "--gin_param=Trainer.log_interval=65536",
-            "--gin_param=Run.threads=0",
-            f"--steps={65536 * min(16, 4 + n)}",
+        median_rate(
+            training("ppo", *flags, f"--gin_param=CartPole.batch_size={n}", f"--steps={65536 * min(16, 4 + n)}")
         )
         for n in sizes
     ]

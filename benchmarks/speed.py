@@ -3,24 +3,26 @@
 Run it on a quiet machine. The first run installs the peers, each in a virtual environment under ~/.cache/tfrl/peers.
 """
 
+import collections
+import contextlib
 import functools
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.calls import CALLS, LOOPS
+from benchmarks.contenders import PEERS_PROGRAM, Contender, asked, peer, training
 from benchmarks.peers import REPEATS
-from benchmarks.runs import CONFIGS, DOCS, chosen, output, publish, tfrl, write_episodes
+from benchmarks.runs import DOCS, chosen, output, publish, tfrl
 
 SOLVED = 475
 PACKAGES = {
@@ -57,6 +59,10 @@ class Workload(NamedTuple):
     lighter: str | None = None  # A peer that does less work. It sets no ratio, but the aim is a multiple of it.
     peers_do: str | None = None  # Another workload that is the same work, for the peers.
     label: str | None = None  # In the chart.
+
+    @property
+    def all_peers(self) -> list[str]:
+        return [*self.peers, self.lighter] if self.lighter else self.peers
 
 
 BANDITS, SB3, BASELINES = ["TF-Agents"], ["SB3"], ["SB3", "SBX"]
@@ -102,71 +108,63 @@ def interpreter(environment: str) -> Path:
     return folder / "bin/python"
 
 
-def run_peer(name: str, workload: str, threads: int) -> float:
-    function, environment = PEERS[name]
-    command = interpreter(environment), Path(__file__).with_name("peers.py"), function, workload
-    return float(output(*command, env=os.environ | {"OMP_NUM_THREADS": str(threads)}).split()[-1])
-
-
-def steps_a_second(workload: str, *flags: str, after: int = 0) -> float:
-    """The median rate of three stretches between the rows logged `after` that step: with logging, without compiling."""
-    with tempfile.TemporaryDirectory() as root:
-        if workload == "cql_offline":
-            write_episodes(log := Path(root, "log.npz"))
-            flags += (f"--gin_param=Log.source={str(log)!r}",)
-        tfrl("train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}", *flags)
-        events = EventAccumulator(root, {"scalars": 0}).Reload().Scalars("loss")  # Those after the warm-up.
-    rows = np.array([(event.step, event.wall_time) for event in events if event.step > after])
-    steps, seconds = np.diff(rows[np.linspace(0, len(rows) - 1, REPEATS + 1).astype(int)], axis=0).T
-    return float(np.median(steps / seconds))
-
-
-def first_result() -> None:
+def our_first_result() -> None:
     with tempfile.TemporaryDirectory() as root:
         tfrl("train", "--gin_file=qrdqn_cartpole", f"--root_dir={root}")
         if (score := json.loads(Path(root, "summary.json").read_text())["return_mean"]) < SOLVED:
             sys.exit(f"qrdqn_cartpole reached only {score}")
 
 
-def runs_a_second(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    job()
-    return 1 / (time.perf_counter() - start)
+def from_the_start(job: Callable[[], object]) -> Contender:
+    def runs_a_second() -> float:
+        start = time.perf_counter()
+        job()
+        return 1 / (time.perf_counter() - start)
+
+    return contextlib.nullcontext(runs_a_second)
 
 
-@functools.cache
-def peer_rate(name: str, workload: str) -> float:
-    """With whichever thread count suits the peer better."""
-    interpreter(PEERS[name].environment)
-    jobs = [functools.partial(run_peer, name, workload, threads) for threads in {1, os.cpu_count()}]
-    if workload != "first_result":
-        return max(job() for job in jobs)
-    rate, job = max(((runs_a_second(job), job) for job in jobs), key=lambda trial: trial[0])
-    return statistics.median([rate, *(runs_a_second(job) for _ in range(REPEATS - 1))])
-
-
-def our_rate(workload: str) -> float:
+def ours(workload: str) -> Contender:
     if workload == "first_result":
-        return statistics.median(runs_a_second(first_result) for _ in range(REPEATS))
-    if workload in CALLS | LOOPS:
-        return float(output(sys.executable, "-m", "benchmarks.calls", workload))
-    return steps_a_second(workload)
+        return from_the_start(our_first_result)
+    return (
+        asked(sys.executable, "-m", "benchmarks.calls", workload) if workload in CALLS | LOOPS else training(workload)
+    )
 
 
-def measure(name: str) -> list[str]:
+def theirs(name: str, workload: str, threads: int) -> Contender:
+    python = interpreter(PEERS[name].environment)
+    if workload == "first_result":
+        variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        return from_the_start(lambda: output(python, PEERS_PROGRAM, workload, env=variables))
+    return peer(python, PEERS[name].function, workload, threads)
+
+
+def race(task: str, names: list[str]) -> dict[str, float]:
+    """The rates of workloads that are all one task for the peers, and of each peer with its better thread count."""
+    peers = {name for work in map(WORKLOADS.get, names) for name in work.all_peers}
+    entrants = [(name, ours(name)) for name in names]
+    entrants += [(name, theirs(name, task, threads)) for name in sorted(peers) for threads in {1, os.cpu_count()}]
+    with contextlib.ExitStack() as stack:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Warming up is not timed.
+            stretches = list(pool.map(stack.enter_context, [contender for _, contender in entrants]))
+        medians = np.median([[stretch() for stretch in stretches] for _ in range(REPEATS)], axis=0)
+    return dict(sorted(zip([name for name, _ in entrants], medians, strict=True)))  # The best of a name comes last.
+
+
+def row(name: str, rates: dict[str, float]) -> list[str]:
     def show(rate: float) -> str:
         return f"{1 / rate:.1f} s" if name == "first_result" else f"{rate:,.{0 if rate > 100 else 1}f}"
 
     def verdict(target: float | None, ratio: float) -> str:
         return f"{target}x: {'met' if ratio >= target else 'missed'}" if target else ""
 
-    work, ours = WORKLOADS[name], our_rate(name)
-    rates = {peer: peer_rate(peer, work.peers_do or name) for peer in filter(None, [*work.peers, work.lighter])}
-    listed = "; ".join(f"{peer}: {show(value)}" for peer, value in rates.items())
-    ratio = ours / max(rates[peer] for peer in work.peers)
-    aim = verdict(work.aim, ours / rates[work.lighter] if work.lighter else ratio)
+    work, own = WORKLOADS[name], rates[name]
+    listed = "; ".join(f"{rival}: {show(rates[rival])}" for rival in work.all_peers)
+    ratio = own / max(rates[rival] for rival in work.peers)
+    aim = verdict(work.aim, own / rates[work.lighter] if work.lighter else ratio)
     aim = aim.replace(":", " the last peer:") if work.lighter else aim
-    return [f"`{name}`", show(ours), listed, f"{ratio:.{1 if ratio >= 1 else 2}f}x", verdict(work.must, ratio), aim]
+    return [f"`{name}`", show(own), listed, f"{ratio:.{1 if ratio >= 1.2 else 2}f}x", verdict(work.must, ratio), aim]
 
 
 def draw(table: dict[str, list[str]]) -> None:
@@ -185,8 +183,13 @@ def draw(table: dict[str, list[str]]) -> None:
 
 
 def main() -> None:
+    tasks = collections.defaultdict(list)
     for name in chosen(__doc__, "workload", WORKLOADS):
-        table = publish("speed.md", ["workload", "tfrl", "peers", "ratio", "must", "aim"], [measure(name)])
+        tasks[WORKLOADS[name].peers_do or name].append(name)
+    header = ["workload", "tfrl", "peers", "ratio", "must", "aim"]
+    for task, names in tasks.items():
+        rates = race(task, names)
+        table = publish("speed.md", header, [row(name, rates) for name in names])
     draw(table)
 
 

@@ -1,0 +1,115 @@
+"""Processes that warm up, and then work for a stretch whenever asked. So rivals can take turns on a machine whose
+speed drifts, and meet the same conditions.
+"""
+
+import contextlib
+import csv
+import os
+import re
+import signal
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+
+import numpy as np
+
+from benchmarks.peers import MARK, REPEATS
+from benchmarks.runs import CONFIGS, write_episodes
+
+Stretch = Callable[[], float]  # Works for a while, and returns the steps a second.
+Contender = contextlib.AbstractContextManager[Stretch]
+PEERS_PROGRAM = Path(__file__).with_name("peers.py")
+_POLL_SECONDS = 0.01
+
+
+@contextlib.contextmanager
+def asked(*command: object, **variables: str) -> Iterator[Stretch]:
+    """A program that ends in `peers.take_turns`, with these environment variables."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,  # A process that is killed leaves its own.
+        _running(command, stdin=PIPE, stdout=PIPE, env=os.environ | variables | {"TMPDIR": scratch}) as (process, fail),
+    ):
+
+        def answer() -> float:
+            return next((float(line.split()[1]) for line in process.stdout if line.startswith(MARK)), None) or fail()
+
+        def stretch() -> float:
+            print(file=process.stdin, flush=True)
+            return answer()
+
+        answer()
+        yield stretch
+
+
+def peer(python: object, function: str, workload: str, threads: int) -> Contender:
+    return asked(python, PEERS_PROGRAM, function, workload, OMP_NUM_THREADS=str(threads))
+
+
+@contextlib.contextmanager
+def training(workload: str, *flags: str, after: int = 0) -> Iterator[Stretch]:
+    """`tfrl train`, frozen between stretches, which share out the run from the first update logged `after` a step."""
+    with tempfile.TemporaryDirectory() as root:
+        if workload == "cql_offline":
+            write_episodes(log := Path(root, "log.npz"))
+            flags += (f"--gin_param=Log.source={str(log)!r}",)
+        command = sys.executable, "-m", "tfrl", "train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}"
+        with _running((*command, *flags), stdout=DEVNULL) as (process, fail):
+            rows = csv.DictReader(_followed(Path(root, "metrics.csv"), lambda: process.poll() and fail()))
+            steps = (int(row["steps"]) for row in rows if row["loss"])
+
+            def run_to(stop: float) -> int:
+                process.send_signal(signal.SIGCONT)
+                reached = next(step for step in steps if step >= stop)
+                process.send_signal(signal.SIGSTOP)
+                return reached
+
+            def stretch() -> float:
+                nonlocal done
+                before, start = done, time.perf_counter()
+                done = run_to(next(stops))
+                return (done - before) / (time.perf_counter() - start)
+
+            done = run_to(after + 1)
+            total = int(re.search(r"^Run.steps = (\d+)", Path(root, "config.gin").read_text(), re.MULTILINE)[1])
+            stops = iter(np.linspace(done, total, REPEATS + 1)[1:])
+            yield stretch
+
+
+def median_rate(contender: Contender) -> float:
+    """For one that has no rival."""
+    with contender as stretch:
+        return statistics.median(stretch() for _ in range(REPEATS))
+
+
+@contextlib.contextmanager
+def _running(command: tuple, **options) -> Iterator[tuple[Popen, Callable[[], float]]]:
+    """The process, and a function that ends the benchmark with its errors."""
+
+    def fail() -> float:
+        errors.seek(0)
+        sys.exit(f"{' '.join(process.args)} failed:\n{errors.read()}")
+
+    with (
+        tempfile.TemporaryFile("w+") as errors,
+        Popen([str(part) for part in command], stderr=errors, text=True, **options) as process,
+    ):
+        try:
+            yield process, fail
+        finally:
+            process.kill()
+
+
+def _followed(path: Path, check: Callable[[], object]) -> Iterator[str]:
+    """The lines of a file that is still being written. `check` is called while there is none."""
+    while not path.exists():
+        check()
+        time.sleep(_POLL_SECONDS)
+    with path.open() as file:
+        while True:
+            yield from iter(file.readline, "")
+            check()
+            time.sleep(_POLL_SECONDS)

@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import functools
 import gc
 import importlib
 import json
@@ -15,6 +16,9 @@ from typing import Any, NoReturn
 
 from tfrl.bin import errors, log_commands, sweep_commands
 from tfrl.training import shipped
+
+# Keras and TensorFlow import these if they can: for audio files, sparse arrays, JAX's models and galleries of images.
+_UNNEEDED = {"scipy.signal", "scipy.sparse", "jax", "matplotlib"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -77,9 +81,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # It announces itself at any log level, and XLA does without.
-    # Searching TensorFlow's million objects for cycles, as they are imported and again at exit, would take a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # Tracing makes many objects, and little garbage.
+    atexit.register(gc.freeze)  # Or Python would search them all at exit.
     sys.path.append(str(Path.cwd()))  # For modules that a gin file or an environment id names.
     try:
         with warnings.catch_warnings():
@@ -99,15 +102,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+@functools.cache
 def _experiment() -> Any:
-    """Keras and TensorFlow import these two if they can, for audio files and JAX's models. No run needs them."""
-    hidden = {"scipy.signal", "jax"} - set(sys.modules)
+    """Imports TensorFlow, whose million objects last for ever. Searching them for cycles would take a second."""
+    hidden = _UNNEEDED - set(sys.modules)
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
     try:
         importlib.import_module("keras")
     finally:
         for name in hidden:
             del sys.modules[name]
+        gc.freeze()
+        gc.enable()
     return importlib.import_module("tfrl.training.experiment")
 
 

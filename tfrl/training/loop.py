@@ -67,18 +67,22 @@ class TrainingLoop(Stateful):
             return (more := going(stop)), tf.cond(more, act, lambda: chosen)
 
         def chunk(stop: tf.Tensor) -> None:
-            def collect(chosen: PolicyStep) -> tuple[tf.Tensor, PolicyStep]:
-                return tf.while_loop(
+            def learn_and_collect(due: tf.Tensor, chosen: PolicyStep) -> tuple[tf.Tensor, tf.Tensor, PolicyStep]:
+                more, chosen = compiled_learn(due, chosen, stop)
+                _, due, chosen = tf.while_loop(
                     lambda more, *_: more,
                     lambda _, __, chosen: compiled_respond(chosen, simulate(chosen.action), stop),
-                    (True, tf.zeros([], tf.int64), chosen),
+                    (more, none, chosen),
                     parallel_iterations=1,
-                )[1:]
+                )
+                return due > 0, due, chosen
 
+            # With no updates due, `learn` only acts. Acting here instead would be a third copy for XLA to compile.
+            none, blank = tf.zeros([], tf.int64), tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), chosen)
             tf.while_loop(
-                lambda more, _: more,
-                lambda _, chosen: compiled_learn(*collect(chosen), stop),
-                (True, act()),
+                lambda more, *_: more,
+                lambda _, *state: learn_and_collect(*state),
+                (True, none, blank),
                 parallel_iterations=1,
             )
 

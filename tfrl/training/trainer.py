@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import importlib
 import sys
 import time
 import warnings
@@ -215,6 +216,8 @@ class Trainer:
             progress_bar(done, total, self._progress) as show,
         ):
             self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
+            if done < total:
+                self._warm_up()
             saved_at = clock = time.perf_counter()
             halted = any(*self._replica.poll(len(signals)))
             while done < total and not halted:
@@ -248,6 +251,13 @@ class Trainer:
             (stops,) = self._replica.poll(max(signals, default=0))
         if any(stops):
             raise Stopped(f"Stopped and saved at step {done:,}. Run it again to go on.", int(max(stops)))
+
+    def _warm_up(self) -> None:
+        """A chunk with no steps to take. While XLA compiles it, Python is free to import what draws the curve."""
+        assert self._chunk is not None
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            pool.submit(importlib.import_module, "matplotlib.figure")
+            self._chunk(tf.zeros([], tf.int64))
 
     def _advance(self, stop: int) -> int:
         assert self._chunk is not None

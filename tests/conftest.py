@@ -2,7 +2,7 @@ import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Compiling takes most of the tests' time.
+# Compiling takes much of the tests' time. The older emitters copy a replay of frames at each step, so keep those small.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"

@@ -1,8 +1,9 @@
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import PYTHON_WORLD_MODE, TWO_ACTIONS, Counter, Probe, small_agent, small_trainer
+from tests.worlds import PYTHON_WORLD_MODE, TWO_ACTIONS, Counter, Probe, small_agent, small_trainer, snapshot
 from tfrl import RolloutFeed
 from tfrl.agents import PPOAgent
 from tfrl.environments import CartPole, CompiledEnvironment, GymnasiumEnvironment
@@ -49,7 +50,11 @@ def test_the_mode_follows_from_what_the_loop_holds(tmp_path, make_env, options, 
         pytest.skip("a GPU runs convolutions inside the XLA loop")
     env, compiler = make_env(), Compiler()
     loop = small_trainer(tmp_path, env, small_agent(env, **options)).loop
-    loop.compile(compiler)(tf.constant(50, tf.int64))
+    chunk = loop.compile(compiler)
+    chunk(tf.constant(50, tf.int64))
+    reached = snapshot(loop)
+    chunk(tf.constant(0, tf.int64))  # This is how a trainer has it compiled.
+    np.testing.assert_equal(snapshot(loop), reached)
     assert compiler.mode == mode
     assert reason in compiler.reason
     assert loop.figures()["updates"] == 10

@@ -45,7 +45,7 @@ def cartpole(tmp_path_factory):
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
+    return {name: value for name, value in os.environ.items() if not name.startswith(("TF_", "XLA_"))}
 
 
 def weights(root):

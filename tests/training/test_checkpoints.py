@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -51,6 +52,7 @@ def test_a_folder_with_no_intact_checkpoint_is_refused_and_left_as_it_is(tmp_pat
 
 @pytest.mark.parametrize("kind", ["vectors", "frames"])
 def test_a_full_replay_is_never_in_memory_twice(kind):
-    megabytes = json.loads(python("-m", "benchmarks.memory", f"--only={kind}", "--more_steps=1000"))
+    as_shipped = os.environ | {"XLA_FLAGS": ""}
+    megabytes = json.loads(python("-m", "benchmarks.memory", f"--only={kind}", "--more_steps=1000", env=as_shipped))
     assert megabytes["replay"] < 1.15 * megabytes["observations"]
     assert max(megabytes["saving"], megabytes["restoring"]) < 0.2 * megabytes["replay"]

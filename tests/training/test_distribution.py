@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 import tfrl
 from tests.worlds import EXPERIENCE, small_agent, snapshot
@@ -84,7 +85,7 @@ def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that
         made().run(400)
 
 
-def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path):
+def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path, monkeypatch):
     run = experiment.configure(["linucb_piecewise"], ["Trainer.progress = False"])
     trainers = pair.build(lambda: run.build(tmp_path))
     summary, _ = pair.run(lambda trainer: trainer.run(2400), trainers)
@@ -97,9 +98,12 @@ def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path):
     latest = checkpoints.latest(folder := trainers[0].folder.checkpoints)
     record = checkpoint_file.read_record(latest) | {"rewarded": {"a batch": "its rows"}}
     checkpoints.revise(latest, "agent", agents[0].variables, record)  # As `tfrl learn` does.
+    aborts = []  # A real one would end collective ops for every later test in this process.
+    monkeypatch.setattr(context.context(), "abort_collective_ops", lambda *cause: aborts.append(cause))
     with pytest.raises(ValueError, match="only the first replica has what `tfrl learn` taught"):
         pair.run(lambda trainer: trainer.run(4800), trainers)
     assert checkpoints.number(checkpoints.latest(folder)) == 2401
+    assert len(aborts) == 2
 
 
 WORKER = ["train", "--gin_file=qrdqn_cartpole", "--gin_param=Run.strategy='multi_worker'", "--steps=1200"]

@@ -68,7 +68,9 @@ class Replicas:
         if not failures:
             return results
         if self.members[0].count > 1 and isinstance(failures[0], tf.errors.UnavailableError | tf.errors.AbortedError):
-            raise ConnectionError("another worker has stopped: start them all again to go on") from failures[0]
+            raise ConnectionError(
+                "a replica has failed, now or earlier in this process: start every process anew to go on"
+            ) from failures[0]
         raise failures[0]
 
 

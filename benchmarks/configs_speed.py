@@ -4,7 +4,6 @@ So are the workloads of `benchmarks.speed` that are short of their aim, and one 
 """
 
 import math
-import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -87,11 +86,14 @@ def measure(name: str) -> tuple[float, float, float]:
 
 def main() -> None:
     names = chosen(__doc__, "config", [*shipped.descriptions(), *WORKLOADS])
-    print(f"The limit is {(peak := peak_flops()) / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.")
-    header = ["config", "building and compiling", "steps a second", "share of the limit"]
+    header = ["config", "building and compiling", "steps a second", "GFLOP/s", "share of the limit"]
+    peak = peak_flops()
     with ProcessPoolExecutor(1, forks(), max_tasks_per_child=1) as pool:
-        for name, (ready, rate, flops) in zip(names, pool.map(measure, names), strict=True):
-            publish("speed.md", header, [[f"`{name}`", f"{ready:.1f} s", f"{rate:,.0f}", f"{flops / peak:.0%}"]])
+        for name in names:
+            ready, rate, flops = pool.submit(measure, name).result()
+            before, peak = peak, peak_flops()  # The machine's speed drifts.
+            cells = [f"{ready:.1f} s", f"{rate:,.0f}", f"{flops / 1e9:.0f}", f"{flops / max(before, peak):.0%}"]
+            publish("speed.md", header, [[f"`{name}`", *cells]])
 
 
 if __name__ == "__main__":

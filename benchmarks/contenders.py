@@ -7,11 +7,11 @@ import csv
 import os
 import re
 import signal
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
@@ -79,10 +79,11 @@ def training(workload: str, *flags: str, after: int = 0) -> Iterator[Stretch]:
             yield stretch
 
 
-def median_rate(contender: Contender) -> float:
-    """For one that has no rival."""
-    with contender as stretch:
-        return statistics.median(stretch() for _ in range(REPEATS))
+def median_rates(*contenders: Contender) -> list[float]:
+    with contextlib.ExitStack() as stack:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Warming up is not timed.
+            stretches = list(pool.map(stack.enter_context, contenders))
+        return np.median([[stretch() for stretch in stretches] for _ in range(REPEATS)], axis=0).tolist()
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import stablehlo
-from benchmarks.contenders import median_rate, peer
+from benchmarks.contenders import median_rates, peer
 from benchmarks.runs import config_of, write_episodes
 
 PEERS = {  # Each is a function of peers.py.
@@ -41,7 +41,7 @@ def row(name: str, folder: Path) -> str:
     loop = stablehlo.SavedLoop(folder / f"{name}.npz")
     cells = [f"`{name}`", f"{max(loop.differences().values()):.1%}", f"{loop.steps_a_second():,.0f}", "", ""]
     if name in PEERS:
-        rate = median_rate(peer(sys.executable, PEERS[name], name, os.cpu_count()))
+        (rate,) = median_rates(peer(sys.executable, PEERS[name], name, os.cpu_count()))
         cells[3] = f"{PEERS[name]}: {rate:,.0f}"
     if loop.total:
         state, seconds = loop.until(loop.total)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import operator
 import re
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.contenders import median_rate, training
+from benchmarks.contenders import Contender, median_rates, training
 from benchmarks.runs import output, publish
 from tfrl import ReplayFeed, Trainer
 from tfrl.agents import DqnAgent
@@ -72,10 +73,10 @@ def megabytes(root: str, more_steps: int, frames: bool) -> dict[str, float]:
     return figures
 
 
-def full_replay_rate(capacity: int) -> float:
-    """dqn_small's speed once its replay is full."""
+def full_replay(capacity: int) -> Contender:
+    """dqn_small, once its replay is full."""
     flags = [f"--gin_param={name}={capacity}" for name in ("ReplayFeed.capacity", "ReplayFeed.warmup_steps")]
-    return median_rate(training("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity))
+    return training("dqn_small", *flags, f"--steps={capacity + 150_000}", after=capacity)
 
 
 def main() -> None:
@@ -100,7 +101,7 @@ def main() -> None:
         ["what", *KINDS.values()],
         [[row, *(f"+{s[key]:.0f} MB" for s in sizes)] for key, row in rows.items()],
     )
-    share = full_replay_rate(2_000_000) / full_replay_rate(100_000)
+    share = operator.truediv(*median_rates(full_replay(2_000_000), full_replay(100_000)))
     publish("speed.md", ["full replay", "speed of `dqn_small`"], [["2,000,000, against 100,000", f"{share:.0%}"]])
 
 

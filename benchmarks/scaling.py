@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from matplotlib.figure import Figure
 
-from benchmarks.contenders import median_rate, training
+from benchmarks.contenders import median_rates, training
 from benchmarks.runs import CONFIGS, DOCS, chosen, publish, tfrl
 from tfrl.sweeps.cluster import private_ray
 
@@ -26,9 +26,9 @@ def environments(root: Path) -> None:
     sizes = [4**n for n in range(7)]
     flags = [f"--gin_param={x}" for x in ("RolloutFeed.length=16", "Trainer.log_interval=65536", "Run.threads=0")]
     rates = [
-        median_rate(
+        median_rates(
             training("ppo", *flags, f"--gin_param=CartPole.batch_size={n}", f"--steps={65536 * min(16, 4 + n)}")
-        )
+        )[0]
         for n in sizes
     ]
     publish(

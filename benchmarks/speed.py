@@ -12,16 +12,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.calls import CALLS, LOOPS
-from benchmarks.contenders import PEERS_PROGRAM, Contender, asked, peer, training
-from benchmarks.peers import REPEATS
+from benchmarks.contenders import PEERS_PROGRAM, Contender, asked, median_rates, peer, training
 from benchmarks.runs import DOCS, chosen, output, publish, tfrl
 
 SOLVED = 475
@@ -145,10 +142,7 @@ def race(task: str, names: list[str]) -> dict[str, float]:
     peers = {name for work in map(WORKLOADS.get, names) for name in work.all_peers}
     entrants = [(name, ours(name)) for name in names]
     entrants += [(name, theirs(name, task, threads)) for name in sorted(peers) for threads in {1, os.cpu_count()}]
-    with contextlib.ExitStack() as stack:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:  # Warming up is not timed.
-            stretches = list(pool.map(stack.enter_context, [contender for _, contender in entrants]))
-        medians = np.median([[stretch() for stretch in stretches] for _ in range(REPEATS)], axis=0)
+    medians = median_rates(*(contender for _, contender in entrants))
     return dict(sorted(zip([name for name, _ in entrants], medians, strict=True)))  # The best of a name comes last.
 
 

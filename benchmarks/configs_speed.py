@@ -1,6 +1,6 @@
 """Times each shipped config beside the machine's limit for matrix products, for a table in docs/speed.md.
 
-So are the workloads of `benchmarks.speed` that are short of their aim, and one that no peer can run.
+So are the workloads of `benchmarks.speed` that are near or short of their aim, and one that no peer can run.
 """
 
 import math

@@ -58,7 +58,7 @@ def training(workload: str, *flags: str, after: int = 0) -> Iterator[Stretch]:
             flags += (f"--gin_param=Log.source={str(log)!r}",)
         command = sys.executable, "-m", "tfrl", "train", f"--gin_file={CONFIGS / workload}.gin", f"--root_dir={root}"
         with _running((*command, *flags), stdout=DEVNULL) as (process, fail):
-            rows = csv.DictReader(_followed(Path(root, "metrics.csv"), lambda: process.poll() and fail()))
+            rows = csv.DictReader(_followed(Path(root, "metrics.csv"), lambda: process.poll() is None or fail()))
             steps = (int(row["steps"]) for row in rows if row["loss"])
 
             def run_to(stop: float) -> int:

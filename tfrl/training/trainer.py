@@ -216,7 +216,7 @@ class Trainer:
             progress_bar(done, total, self._progress) as show,
         ):
             self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
-            if done < total:
+            if done < total and not signals:
                 self._warm_up()
             saved_at = clock = time.perf_counter()
             halted = any(*self._replica.poll(len(signals)))

@@ -14,15 +14,18 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
+from typing import NoReturn
 
 import numpy as np
 
-from benchmarks.peers import MARK, REPEATS
+from benchmarks.peers import MARK
 from benchmarks.runs import CONFIGS, write_episodes
 
-Stretch = Callable[[], float]  # Works for a while, and returns the steps a second.
+Work = tuple[float, float]  # Steps, and the seconds that they took.
+Stretch = Callable[[], Work]
 Contender = contextlib.AbstractContextManager[Stretch]
 PEERS_PROGRAM = Path(__file__).with_name("peers.py")
+REPEATS, TURNS = 3, 5  # Measurements, and the stretches that make up each.
 _POLL_SECONDS = 0.01
 
 
@@ -34,10 +37,11 @@ def asked(*command: object, **variables: str) -> Iterator[Stretch]:
         _running(command, stdin=PIPE, stdout=PIPE, env=os.environ | variables | {"TMPDIR": scratch}) as (process, fail),
     ):
 
-        def answer() -> float:
-            return next((float(line.split()[1]) for line in process.stdout if line.startswith(MARK)), None) or fail()
+        def answer() -> Work:
+            _, steps, seconds = (next((line for line in process.stdout if line.startswith(MARK)), "") or fail()).split()
+            return float(steps), float(seconds)
 
-        def stretch() -> float:
+        def stretch() -> Work:
             print(file=process.stdin, flush=True)
             return answer()
 
@@ -73,30 +77,33 @@ def training(workload: str, *flags: str, after: int = 0) -> Iterator[Stretch]:
                 process.send_signal(signal.SIGSTOP)
                 return reached
 
-            def stretch() -> float:
+            def stretch() -> Work:
                 nonlocal done
                 before, start = done, time.perf_counter()
-                done = run_to(next(stops))
-                return (done - before) / (time.perf_counter() - start)
+                if done < (stop := next(stops)):
+                    done = run_to(stop)
+                return done - before, time.perf_counter() - start
 
             done = run_to(after + 1)
             total = int(re.search(r"^Run.steps = (\d+)", Path(root, "config.gin").read_text(), re.MULTILINE)[1])
-            stops = iter(np.linspace(done, total, REPEATS + 1)[1:])
+            stops = iter(np.linspace(done, total, REPEATS * TURNS + 1)[1:])
             yield stretch
 
 
-def median_rates(*contenders: Contender) -> list[float]:
+def median_rates(*contenders: Contender, turns: int = TURNS) -> list[float]:
     with contextlib.ExitStack() as stack:
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # Warming up is not timed.
             stretches = list(pool.map(stack.enter_context, contenders))
-        return np.median([[stretch() for stretch in stretches] for _ in range(REPEATS)], axis=0).tolist()
+        work = [[[stretch() for stretch in stretches] for _ in range(turns)] for _ in range(REPEATS)]
+    steps, seconds = np.sum(work, axis=1).T
+    return np.median(steps / seconds, axis=1).tolist()
 
 
 @contextlib.contextmanager
-def _running(command: tuple, **options) -> Iterator[tuple[Popen, Callable[[], float]]]:
+def _running(command: tuple, **options) -> Iterator[tuple[Popen, Callable[[], NoReturn]]]:
     """The process, and a function that ends the benchmark with its errors."""
 
-    def fail() -> float:
+    def fail() -> NoReturn:
         errors.seek(0)
         sys.exit(f"{' '.join(process.args)} failed:\n{errors.read()}")
 

@@ -2,7 +2,7 @@
 
     python peers.py PEER WORKLOAD
 
-It warms up, and then prints the steps a second of one more stretch for each line that it reads.
+It warms up, and then prints the steps and seconds of one more stretch for each line that it reads.
 """
 
 import itertools
@@ -11,8 +11,8 @@ import sys
 import time
 from collections.abc import Callable
 
-REPEATS, SECONDS = 3, 1.5
-MARK = "rate:"  # Some peers print much else.
+WARM_UP_SECONDS, STRETCH_SECONDS = 1.5, 0.4
+MARK = "stretch:"  # Some peers print much else.
 REPLAY, WARM_UP, TARGET_PERIOD, LEARNING_RATE = 100_000, 256, 1000, 1e-3
 # Each workload's layer width, batch size and quantiles (None for a mean head).
 SIZES = {
@@ -46,12 +46,12 @@ Job = tuple[Callable[[], object], int]  # Some work, and the steps that it takes
 
 
 def take_turns(work: Callable[[], object], steps: int) -> None:
-    for _ in itertools.chain(["The first stretch warms up."], sys.stdin):
+    for seconds in itertools.chain([WARM_UP_SECONDS], (STRETCH_SECONDS for _ in sys.stdin)):
         start, done = time.perf_counter(), 0
-        while time.perf_counter() < start + SECONDS:
+        while time.perf_counter() < start + seconds:
             work()
             done += steps
-        print(f"\n{MARK} {done / (time.perf_counter() - start)}", flush=True)
+        print(f"\n{MARK} {done} {time.perf_counter() - start}", flush=True)
 
 
 def baselines_ppo_job(algorithm: type, workload: str) -> Job:

@@ -26,6 +26,7 @@ Stretch = Callable[[], Work]
 Contender = contextlib.AbstractContextManager[Stretch]
 PEERS_PROGRAM = Path(__file__).with_name("peers.py")
 REPEATS, TURNS = 3, 5  # Measurements, and the stretches that make up each.
+_ENOUGH_SECONDS = 4  # Of one measurement. Some work comes only in long stretches.
 _POLL_SECONDS = 0.01
 
 
@@ -51,7 +52,7 @@ def asked(*command: object, **variables: str) -> Iterator[Stretch]:
 
 def peer_settings(threads: int) -> dict[str, str]:
     """Environment variables. They tune glibc's allocator as `tfrl.use_threads` does, which PyTorch gains much from."""
-    allocator = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+    allocator = {"MALLOC_TOP_PAD_": str(1 << 26), "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     return {"OMP_NUM_THREADS": str(threads), **allocator}
 
 
@@ -90,13 +91,19 @@ def training(workload: str, *flags: str, after: int = 0) -> Iterator[Stretch]:
             yield stretch
 
 
-def median_rates(*contenders: Contender, turns: int = TURNS) -> list[float]:
+def median_rates(*contenders: Contender) -> list[float]:
     with contextlib.ExitStack() as stack:
         with ThreadPoolExecutor(os.cpu_count()) as pool:  # Warming up is not timed.
             stretches = list(pool.map(stack.enter_context, contenders))
-        work = [[[stretch() for stretch in stretches] for _ in range(turns)] for _ in range(REPEATS)]
-    steps, seconds = np.sum(work, axis=1).T
-    return np.median(steps / seconds, axis=1).tolist()
+        return np.median([_rates(stretches) for _ in range(REPEATS)], axis=0).tolist()
+
+
+def _rates(stretches: list[Stretch]) -> np.ndarray:
+    steps, seconds = totals = np.zeros([2, len(stretches)])
+    for _ in range(TURNS):
+        for place in np.flatnonzero(seconds < _ENOUGH_SECONDS):
+            totals[:, place] += stretches[place]()
+    return steps / seconds
 
 
 @contextlib.contextmanager

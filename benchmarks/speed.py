@@ -18,17 +18,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from benchmarks.calls import CALLS, LOOPS
-from benchmarks.contenders import (
-    PEERS_PROGRAM,
-    TURNS,
-    Contender,
-    Work,
-    asked,
-    median_rates,
-    peer,
-    peer_settings,
-    training,
-)
+from benchmarks.contenders import PEERS_PROGRAM, Contender, Work, asked, median_rates, peer, peer_settings, training
 from benchmarks.runs import DOCS, chosen, output, publish, tfrl
 
 SOLVED = 475
@@ -152,7 +142,7 @@ def race(task: str, names: list[str]) -> dict[str, float]:
     peers = {name for work in map(WORKLOADS.get, names) for name in work.all_peers}
     entrants = [(name, ours(name)) for name in names]
     entrants += [(name, theirs(name, task, threads)) for name in sorted(peers) for threads in {1, os.cpu_count()}]
-    medians = median_rates(*(contender for _, contender in entrants), turns=1 if task == "first_result" else TURNS)
+    medians = median_rates(*(contender for _, contender in entrants))
     return dict(sorted(zip([name for name, _ in entrants], medians, strict=True)))  # The best of a name comes last.
 
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl.faults import check_counts
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4  # From glibc's malloc.h.
 _SMALL_LOOP_BYTES = 1 << 20
 
 
@@ -33,5 +33,6 @@ def use_threads(count: int) -> None:
     os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in flags if flag not in own), own]).strip()
     if platform.libc_ver()[0] == "glibc":
         # Each XLA launch allocates its scratch memory anew. Mapping it afresh takes a third of an update on pixels.
-        for option, value in {_M_ARENA_MAX: 1, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}.items():
+        # The padding keeps a thread's own heaps, which are 64 MB. One arena for all would slow each matrix product.
+        for option, value in {_M_TOP_PAD: 1 << 26, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}.items():
             ctypes.CDLL(None).mallopt(option, value)

@@ -3,11 +3,18 @@ import pytest
 import tensorflow as tf
 
 from tfrl.execution import Compiler, op_types
-from tfrl.ops.products import dense_product, matmul
+from tfrl.ops.products import affine, matmul
 
 # Rows, terms and columns: few terms, tiny, plain, and large enough for cores to share.
 SIZES = [(70, 3, 90), (5, 9, 7), (6, 21, 19), (130, 190, 170)]
 SLIM_BATCH = 8, 260, 270
+NARROW = [(33, 40, 3), (900, 40, 3), (33, 2, 3)]
+
+
+def whole_numbers(*shapes):
+    """In float32, whose sums of these are exact in any order."""
+    random = np.random.default_rng(0)
+    return [random.integers(-4, 5, shape).astype(np.float32) for shape in shapes]
 
 
 def traced(function, *arrays, on_cpu=True):
@@ -29,35 +36,35 @@ def test_every_form_of_the_product_matches_numpy(batches, rows, terms, columns):
 
 
 @pytest.mark.parametrize(
-    ("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66)]
+    ("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66), *NARROW]
 )
-def test_a_dense_layer_s_product_and_gradients_match_numpy(rows, inputs, outputs):
-    random = np.random.default_rng(0)
-    x, kernel, upstream = (random.normal(size=shape) for shape in ([rows, inputs], [inputs, outputs], [rows, outputs]))
+def test_a_dense_layer_and_its_gradients_match_numpy(rows, inputs, outputs):
+    shapes = [rows, inputs], [inputs, outputs], [outputs], [rows, outputs]
+    x, kernel, bias, upstream = whole_numbers(*shapes)
 
-    def everything(x, kernel):
+    def everything(*arguments):
         with tf.GradientTape() as tape:
-            tape.watch([x, kernel])
-            y = dense_product(x, kernel)
-        return y, *tape.gradient(y, [x, kernel], tf.constant(upstream))
+            tape.watch(arguments)
+            y = affine(*arguments)
+        return y, *tape.gradient(y, arguments, tf.constant(upstream))
 
-    expected = x @ kernel, upstream @ kernel.T, x.T @ upstream
-    for function in (everything, traced(everything, x, kernel)):
-        for ours, theirs in zip(function(tf.constant(x), tf.constant(kernel)), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-11)
+    expected = x @ kernel + bias, upstream @ kernel.T, x.T @ upstream, upstream.sum(axis=0)
+    for function in (everything, traced(everything, x, kernel, bias)):
+        for ours, theirs in zip(function(*map(tf.constant, (x, kernel, bias))), expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, *NARROW])
 def test_a_gradient_has_a_gradient(rows, inputs, outputs):
-    x, kernel = (np.random.default_rng(0).normal(size=shape) for shape in ([rows, inputs], [inputs, outputs]))
+    x, kernel = whole_numbers([rows, inputs], [inputs, outputs])
 
     def penalty_gradient(x, kernel):
-        slope = tf.gradients(dense_product(x, kernel) ** 2 / 2, x)[0]  # x K Kᵀ
+        slope = tf.gradients(affine(x, kernel, tf.zeros([outputs])) ** 2 / 2, x)[0]  # x K Kᵀ
         return tf.gradients(slope, kernel)[0]
 
     ones = np.ones_like(x)
     expected = (x.T @ ones + ones.T @ x) @ kernel
-    np.testing.assert_allclose(traced(penalty_gradient, x, kernel)(x, kernel), expected)
+    np.testing.assert_array_equal(traced(penalty_gradient, x, kernel)(x, kernel), expected)
 
 
 def test_only_a_compiler_for_a_cpu_gets_the_special_forms():

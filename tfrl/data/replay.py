@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.data.priorities import SumTree
+from tfrl.data.rows import PackedRows
 from tfrl.data.samples import Samples
 from tfrl.faults import check, check_counts, check_fractions
 from tfrl.seeding import RandomStream
-from tfrl.state import FixedRows, Slots, Stateful
+from tfrl.state import FixedRows, Stateful
 from tfrl.trajectories import StepType, Trajectory
 
 
@@ -61,7 +62,7 @@ class ReplayBuffer(Stateful):
             raise ValueError(
                 f"a replay capacity of {capacity:,} needs {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free"
             )
-        self._rows = Slots(stored, self._size)  # Time by time, then member by member.
+        self._rows = PackedRows(stored, self._size)  # Time by time, then member by member.
         self._added = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._random = RandomStream(seed, "replay")
 

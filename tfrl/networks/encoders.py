@@ -15,7 +15,7 @@ from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts
 from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
 from tfrl.ops.convolution import convolve
-from tfrl.ops.products import dense_product
+from tfrl.ops.products import affine
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
@@ -181,7 +181,7 @@ class Dense(keras.layers.Dense):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (for_cpu_xla() and inputs.shape.rank == 2 and self.use_bias):
             return super().call(inputs)
-        return self.activation(dense_product(inputs, tf.convert_to_tensor(self.kernel)) + self.bias)
+        return self.activation(affine(inputs, tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)))
 
 
 def default_encoder(observation_spec: Any, layer_norm: bool = False) -> keras.Layer:

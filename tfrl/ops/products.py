@@ -18,6 +18,7 @@ _FEW = 4  # Terms. A sum of this many costs less than storing its result does, s
 _NARROW = 64  # Columns.
 _SLIM = 8  # A batch is slim if each side of the kernel is this many times as long.
 _FEW_ROWS, _SMALL_KERNEL = 8, 4096  # A dense layer within both limits takes its rows one by one.
+_VECTOR_WORK = 1 << 15  # The numbers in a batch of activations, up to which one core may read them several times.
 _TINY_TERMS, _TINY_WORK = 17, 16_384  # A product within both limits is over before a library has begun.
 _SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fused it into a later sum.
 
@@ -41,25 +42,33 @@ def matmul(
 
 
 @tf.custom_gradient
-def dense_product(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-    """[B,I] by [I,O], with its gradients. A narrow kernel's is found as [O,I]."""
-    product, rows = functools.partial(matmul, most_terms=_FEW), x.shape[0]
+def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    """[B,I] by [I,O], plus [O], with its gradients. A narrow kernel's is found as [O,I]."""
+    product, rows, (inputs, outputs) = functools.partial(matmul, most_terms=_FEW), x.shape[0], kernel.shape
+    # XLA multiplies by a vector itself, sooner than a library begins. And a loop with no library can be one kernel.
+    by_vectors = bool(rows) and x.dtype == tf.float32 and rows * max(inputs, outputs) <= _VECTOR_WORK
 
-    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        if kernel.shape[1] <= _FEW:
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        if by_vectors and outputs <= _FEW:
+            to_kernel = tf.transpose(_row_by_row(tf.transpose(upstream), x))
+        elif by_vectors and inputs <= _FEW:
+            to_kernel = _row_by_row(tf.transpose(x), upstream)
+        elif outputs <= _FEW:
             to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
-        elif kernel.shape[1] < min(kernel.shape[0], _NARROW):
+        elif outputs < min(inputs, _NARROW):
             to_kernel = tf.transpose(_by_rows(product(upstream, x, transpose_a=True)))
         else:
             to_kernel = product(x, upstream, transpose_a=True)
-        if rows and rows * _SLIM <= min(kernel.shape):  # A library copies the right side first, so make it small.
-            return tf.transpose(_by_rows(product(kernel, upstream, transpose_b=True))), to_kernel
-        return product(upstream, kernel, transpose_b=True), to_kernel
+        to_bias = tf.matmul(tf.ones([1, rows]), upstream)[0] if by_vectors else tf.reduce_sum(upstream, axis=0)
+        if rows and rows * _SLIM <= min(inputs, outputs):  # A library copies the right side first, so make it small.
+            return tf.transpose(_by_rows(product(kernel, upstream, transpose_b=True))), to_kernel, to_bias
+        return product(upstream, kernel, transpose_b=True), to_kernel, to_bias
 
-    if rows and rows <= _FEW_ROWS and kernel.shape[0] > _FEW and math.prod(kernel.shape) <= _SMALL_KERNEL:
-        # XLA multiplies a single row itself, and a loop that calls no library can be one kernel.
-        return tf.concat([tf.matmul(row, kernel) for row in tf.split(x, rows)], axis=0), gradients
-    return product(x, kernel), gradients
+    if rows and rows <= _FEW_ROWS and inputs > _FEW and inputs * outputs <= _SMALL_KERNEL:
+        return _row_by_row(x, kernel) + bias, gradients
+    if by_vectors and outputs <= _FEW < inputs:
+        return tf.concat([tf.matmul(x, column) for column in tf.split(kernel, outputs, 1)], 1) + bias, gradients
+    return product(x, kernel) + bias, gradients
 
 
 @tf.custom_gradient
@@ -76,6 +85,10 @@ def _barrier(x: tf.Tensor) -> tf.Tensor:
 def _by_rows(x: tf.Tensor) -> tf.Tensor:
     """Stored, and in row-major order, which XLA is otherwise free to change."""
     return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
+
+
+def _row_by_row(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    return tf.concat([tf.matmul(row, b) for row in tf.split(a, a.shape[0])], axis=0)
 
 
 def _written_out(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,6 @@ There, XLA runs the usual gradient ops with a plain nested loop, 11 times as slo
 products. Axes: B batch, H height, W width, C channels in, O channels out, P the places that the kernel visits.
 """
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.ops.products import matmul, stored
+
+_FEW_OUTPUTS = 32  # Too few to repay the copy of all the patches that XLA's quicker library makes.
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
@@ -30,11 +31,13 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 
     def to_input(upstream: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         """From [B·P,O]. Each of the kernel's blocks adds to the image's blocks that it lay on."""
-        tiles, parts = tf.reshape(kernel, [reach, stride, reach, stride * channels, outputs]), []
-        for i, j in itertools.product(range(reach), repeat=2):
-            part = matmul(upstream, tf.reshape(tiles[i, :, j], [-1, outputs]), transpose_b=True)
-            part = tf.reshape(part, [-1, height, width, stride * stride * channels])
-            parts.append(tf.pad(part, [[0, 0], [i, reach - 1 - i], [j, reach - 1 - j], [0, 0]]))
+        tiles = tf.transpose(tf.reshape(kernel, [reach, stride, reach, stride * channels, outputs]), [0, 2, 1, 3, 4])
+        shares = matmul(upstream, tf.reshape(tiles, [-1, outputs]), transpose_b=True)
+        shares = tf.unstack(tf.reshape(shares, [-1, height, width, reach**2, stride**2 * channels]), axis=3)
+        parts = [
+            tf.pad(share, [[0, 0], [i, reach - 1 - i], [j, reach - 1 - j], [0, 0]])
+            for share, (i, j) in zip(shares, np.ndindex(reach, reach), strict=True)
+        ]
         blocks = tf.reshape(tf.add_n(parts), [-1, rows, columns, stride, stride * channels])
         return tf.reshape(tf.transpose(blocks, [0, 1, 3, 2, 4]), [-1, rows * stride, columns * stride, channels])
 
@@ -43,8 +46,11 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         patches = patches_of(x)
 
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            to_kernel = tf.transpose(matmul(upstream, patches, transpose_a=True))
-            return to_input(upstream, kernel), tf.reshape(to_kernel, kernel.shape)
+            if outputs <= _FEW_OUTPUTS:
+                to_kernel = stored(tf.matmul(stored(upstream), patches, transpose_a=True))
+            else:
+                to_kernel = matmul(upstream, patches, transpose_a=True)
+            return to_input(upstream, kernel), tf.reshape(tf.transpose(to_kernel), kernel.shape)
 
         return matmul(patches, tf.reshape(kernel, [-1, outputs])), gradients
 

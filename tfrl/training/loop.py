@@ -50,6 +50,9 @@ class TrainingLoop(Stateful):
         chosen = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
         count = tf.TensorSpec([], tf.int64)
 
+        def blank() -> PolicyStep:
+            return tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), chosen)
+
         def going(stop: tf.Tensor) -> tf.Tensor:
             return (self.steps.result() < stop) & self.faults.clean()
 
@@ -78,16 +81,17 @@ class TrainingLoop(Stateful):
                 return due > 0, due, chosen
 
             # With no updates due, `learn` only acts. Acting here instead would be a third copy for XLA to compile.
-            none, blank = tf.zeros([], tf.int64), tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), chosen)
+            none = tf.zeros([], tf.int64)
             tf.while_loop(
                 lambda more, *_: more,
                 lambda _, *state: learn_and_collect(*state),
-                (True, none, blank),
+                (True, none, blank()),
                 parallel_iterations=1,
             )
 
         with self.faults.recording():
-            act = compiler.step(lambda: self._driver.act())
+            # A log takes no notice of actions.
+            act = compiler.step(blank if self.environment.offline else lambda: self._driver.act())
             observe = compiler.step(self._observe, chosen, outcome)
             update = compiler.step(self._update)
             compiled_respond = compiler.step(respond, chosen, outcome, count)

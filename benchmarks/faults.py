@@ -108,7 +108,7 @@ def check_no_transition_spans_a_gap(root: Path) -> None:
     """In every step of CartPole, the cart moves by 0.02 of its speed."""
     stored, members = state(root), 4
     rows = stored["feed/replay/_added"] * members
-    words = stored["feed/replay/_rows/_joined/_values"][:rows]
+    (words,) = (value[:rows] for name, value in stored.items() if "_joined" in name)
     step_type, seen = words[:, 0], words[:, 1:5].view(np.float32)
     before, after, inside = seen[:-members], seen[members:], step_type[:-members] != 2
     np.testing.assert_allclose(after[inside, 0], (before[:, 0] + 0.02 * before[:, 1])[inside], atol=1e-5)

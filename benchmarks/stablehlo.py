@@ -75,6 +75,8 @@ class SavedLoop:
             if len(places := self._arrays[f"{name} at"]):
                 old, new = (np.ravel(x)[places] for x in (self._arrays[name], np.asarray(state[name])))
                 expected = self._arrays[f"{name} becomes"]
+                if "_joined" in name:  # A replay's bits. Its small whole numbers read as floats next to 0.
+                    old, new, expected = (np.nan_to_num(x.view(np.float32)) for x in (old, new, expected))
                 if np.array_equal(new, expected) or new.dtype.kind != "f":
                     found[name] = float(np.mean(new != expected))
                 else:

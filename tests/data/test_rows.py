@@ -32,3 +32,9 @@ def test_every_bit_of_every_kind_of_field_comes_back(compiled):
         assert read[name].numpy().tobytes() == x[wanted].tobytes()
     assert sum(x.numpy().nbytes for x in table.variables.values()) == 11 * sum(x[0].nbytes for x in values.values())
     assert len(table.variables) == 6  # One for the five that are small and of whole words.
+
+
+def test_tables_of_one_size_with_other_fields_name_their_variables_apart():
+    two, three, wide = tf.TensorSpec([2]), tf.TensorSpec([3]), tf.TensorSpec([1], tf.float64)
+    layouts = [{"a": two, "b": three}, {"a": three, "b": two}, {"a": two, "c": three}, {"a": wide, "b": three}]
+    assert len({tuple(PackedRows(spec, 7).variables) for spec in layouts}) == 4

@@ -133,7 +133,8 @@ def test_a_nan_is_reported_by_name_and_step_and_the_checkpoint_is_clean(tmp_path
         trainer.run(200)
     assert trainer.restore()
     assert 120 <= trainer.steps < 130
-    assert all(np.isfinite(value).all() for value in snapshot(trainer).values())
+    stored = tf.nest.flatten(trainer.loop.feed.replay.gather_all())
+    assert all(np.isfinite(value).all() for value in [*snapshot(trainer).values(), *stored])
     assert not (tmp_path / "policy").exists()
 
 

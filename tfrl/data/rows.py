@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tfrl.state import Slots, Stateful
@@ -12,15 +13,20 @@ _SMALL_BYTES = 64  # One line of the cache.
 
 
 class PackedRows(Stateful):
-    """`rows` nests of tensors. The bits of the small ones are joined in the order of `tf.nest.flatten`."""
+    """`rows` nests of tensors. The small ones share a variable, whose name lists them: a checkpoint checks it."""
 
     def __init__(self, spec: Any, rows: int) -> None:
         self._spec, self._widths = spec, [_words(leaf) for leaf in tf.nest.flatten(spec)]
-        self._joined = Slots(tf.TensorSpec([sum(self._widths)], _WORD), rows)
+        self._layout = " ".join(
+            f"{'.'.join(map(str, path))}:{leaf.dtype.name}{leaf.shape.as_list()}"
+            for path, leaf in keras.tree.flatten_with_path(spec)
+            if _words(leaf)
+        )
+        self._joined = Slots({self._layout: tf.TensorSpec([sum(self._widths)], _WORD)}, rows)
         self._apart = Slots(self._without_small(spec), rows)
 
     def read(self, rows: tf.Tensor) -> Any:
-        parts = tf.split(self._joined.read(rows), self._widths, axis=-1)
+        parts = tf.split(self._joined.read(rows)[self._layout], self._widths, axis=-1)
         apart = iter(tf.nest.flatten(self._apart.read(rows)))
         fields = zip(parts, tf.nest.flatten(self._spec), strict=True)
         return tf.nest.pack_sequence_as(self._spec, [_unpacked(*f) if _words(f[1]) else next(apart) for f in fields])
@@ -28,7 +34,7 @@ class PackedRows(Stateful):
     def write(self, values: Any, rows: tf.Tensor) -> None:
         fields = zip(tf.nest.flatten(values), self._widths, strict=True)
         words = [tf.reshape(tf.bitcast(x, _WORD), [-1, width]) for x, width in fields if width]
-        self._joined.write(tf.concat(words, axis=1), rows)
+        self._joined.write({self._layout: tf.concat(words, axis=1)}, rows)
         self._apart.write(self._without_small(values), rows)
 
     def _without_small(self, nest: Any) -> Any:

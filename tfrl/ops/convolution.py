@@ -46,7 +46,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         patches = patches_of(x)
 
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            if outputs <= _FEW_OUTPUTS:
+            if outputs <= _FEW_OUTPUTS and x.dtype == tf.float32:
                 to_kernel = stored(tf.matmul(stored(upstream), patches, transpose_a=True))
             else:
                 to_kernel = matmul(upstream, patches, transpose_a=True)

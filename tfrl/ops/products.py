@@ -49,6 +49,7 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor,
     by_vectors = bool(rows) and x.dtype == tf.float32 and rows * max(inputs, outputs) <= _VECTOR_WORK
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        upstream = tf.ensure_shape(upstream, [rows, outputs])
         if by_vectors and outputs <= _FEW:
             to_kernel = tf.transpose(_row_by_row(tf.transpose(upstream), x))
         elif by_vectors and inputs <= _FEW:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.worlds import python
+from tests.worlds import clean_environment, python
 
 ROOT = Path(__file__).parents[1]
 
@@ -25,9 +25,13 @@ def run(tmp_path, monkeypatch, capfd):
     return run
 
 
-@pytest.mark.parametrize("example", ["five_lines", "own_loop"])
-def test_the_q_learning_examples_balance_cartpole(example, run):
-    assert float(run(example).split()[-1]) >= 475
+def test_the_readme_s_example_balances_cartpole(tmp_path):
+    """With users' settings: its 50,000 updates are slow under the tests' own."""
+    assert float(python(ROOT / "examples/five_lines.py", cwd=tmp_path, env=clean_environment())) >= 475
+
+
+def test_the_hand_written_loop_balances_cartpole(run):
+    assert float(run("own_loop").split()[-1]) >= 475
 
 
 def test_the_reinforce_example_learns_its_sequences(run):

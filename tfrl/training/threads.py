@@ -29,11 +29,11 @@ def use_threads(count: int) -> None:
     if count == 1:  # This schedule is one chain, so XLA never wakes its pool's thread to share the work.
         flags.append("--xla_cpu_scheduler_type=CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
         os.environ.setdefault("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "0")  # oneDNN's costs 5 µs to enter.
+    own = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in flags if flag not in own), own]).strip()
     # Each XLA launch allocates its scratch memory anew. Mapping it afresh takes a third of an update on pixels.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(1 << 24))  # That pool would otherwise stop at 64 GB.
-    own = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = " ".join([*(flag for flag in flags if flag not in own), own]).strip()
     if platform.libc_ver()[0] == "glibc":
         # The same for the products' own buffers. The padding keeps each thread's heaps, which are 64 MB.
         for option, value in {_M_TOP_PAD: 1 << 26, _M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 1 << 30}.items():

@@ -3,8 +3,8 @@ import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Compiling takes much of the tests' time. The older emitters copy a replay of frames at each step, so keep those small.
-os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+os.environ["XLA_FLAGS"] = XLA_FLAGS = (
+    "--xla_flags_reset=true --xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
 )
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Or code that a user's tf.function cannot convert only warns.
@@ -41,6 +41,13 @@ def small_heap():
     """TensorFlow keeps most of what it traces, and Python would search it all for cycles again and again."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def optimization_level(request):
+    """LLVM's work pays only in long runs. With `xla_flags_reset`, XLA reads its flags again for each program."""
+    level = 1 if request.node.get_closest_marker("long_runs") else 0
+    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} --xla_backend_optimization_level={level}"
 
 
 @pytest.fixture(params=WRAPPERS)

@@ -10,6 +10,8 @@ import pytest
 
 from tests.worlds import clean_environment, python
 
+pytestmark = pytest.mark.long_runs
+
 ROOT = Path(__file__).parents[1]
 
 

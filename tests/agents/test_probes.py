@@ -16,6 +16,8 @@ from tfrl.networks import ContinuousMeanQFunction, ContinuousQRQFunction, Discre
 from tfrl.training.loop import TrainingLoop
 from tfrl.trajectories import restart
 
+pytestmark = pytest.mark.long_runs
+
 
 def adam(rate=0.02):
     return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, 2000))

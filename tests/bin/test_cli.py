@@ -12,6 +12,8 @@ import tensorflow as tf
 from tests.worlds import PYTHON_WORLD_MODE, clean_environment, python
 from tfrl.bin.cli import main
 
+pytestmark = pytest.mark.long_runs
+
 # Plays Gymnasium's CartPole with the export, in a process that cannot import tfrl.
 STRANGER = """
 import sys

@@ -9,6 +9,8 @@ import tfrl
 from tests.worlds import python
 from tfrl.bin.cli import main
 
+pytestmark = pytest.mark.long_runs
+
 MODULE = """
 import gymnasium
 

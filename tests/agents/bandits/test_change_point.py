@@ -10,6 +10,8 @@ from benchmarks.change_point import World, baseline_regrets, change_point_regret
 from tests.worlds import bandit
 from tfrl.agents.bandits import ChangePointKLUCBAgent, ChangePointLinearAgent
 
+pytestmark = pytest.mark.long_runs
+
 SEEDS = range(2)
 
 

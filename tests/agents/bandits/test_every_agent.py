@@ -15,6 +15,8 @@ from tfrl.environments.bandits import PiecewiseBernoulliEnvironment
 from tfrl.faults import Fault, FaultLog
 from tfrl.trajectories import restart
 
+pytestmark = pytest.mark.long_runs
+
 AGENTS = {
     "ucb": functools.partial(bandits.LinearUCBAgent, gamma=0.95),
     "thompson": functools.partial(bandits.LinearThompsonSamplingAgent, gamma=0.95),

@@ -9,6 +9,8 @@ from tests.worlds import bandit, python
 from tfrl.agents.bandits import ChangePointLinearAgent, LinearThompsonSamplingAgent, LinearUCBAgent, NeuralLinearAgent
 from tfrl.trajectories import restart
 
+pytestmark = pytest.mark.long_runs
+
 RANDOM = np.random.default_rng(0)
 
 

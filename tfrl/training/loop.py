@@ -47,11 +47,12 @@ class TrainingLoop(Stateful):
         """The chunk: a function that trains until the step count reaches its argument, or a fault is recorded."""
         batch = self.environment.batch_size
         outcome = specs.batched(self.environment.time_step_spec(), batch)
-        chosen = specs.batched(PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec), batch)
+        one_choice = PolicyStep(self.agent.action_spec, (), self.agent.collect_policy.info_spec)
+        chosen = specs.batched(one_choice, batch)
         count = tf.TensorSpec([], tf.int64)
 
         def blank() -> PolicyStep:
-            return tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), chosen)
+            return specs.zeros(one_choice, batch)
 
         def going(stop: tf.Tensor) -> tf.Tensor:
             return (self.steps.result() < stop) & self.faults.clean()

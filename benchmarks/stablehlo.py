@@ -23,10 +23,11 @@ def save(loop, path: Path, total: int | None = None) -> None:
 
     chunk = loop.compile(Compiler("xla", on_cpu=False))
     chunk(start := tf.constant(loop.feed.warmup_steps, tf.int64))
+    whole = tf.function(lambda stop: chunk(stop), jit_compile=True)  # Only this kind of function shows its program.
     held = {
         id(x.handle): (name, x) for name, x in named_variables({**vars(loop), "faults": loop.faults._first}).items()
     }
-    captured = chunk.get_concrete_function().captured_inputs
+    captured = whole.get_concrete_function(start).captured_inputs
     inputs = dict(held.get(id(x), (f"constant {i}", x)) for i, x in enumerate(captured))
     arrays = {name: x.numpy() for name, x in inputs.items()}
     first = stop = int(loop.steps.result())
@@ -36,7 +37,7 @@ def save(loop, path: Path, total: int | None = None) -> None:
         changed = np.flatnonzero(x.numpy() != arrays[name])
         arrays[f"{name} at"] = places = changed[:: 1 + len(changed) // _SAMPLE]
         arrays[f"{name} becomes"] = np.ravel(x.numpy())[places]
-    program = chunk.experimental_get_compiler_ir(start)(stage="stablehlo")
+    program = whole.experimental_get_compiler_ir(start)(stage="stablehlo")
     header = {"program": program, "inputs": list(inputs), "first": first, "stop": stop, "total": total}
     np.savez_compressed(path, header=np.bytes_(json.dumps(header)), **arrays)
 

@@ -1,5 +1,6 @@
 """Calls Python from traced code: between XLA programs, or from inside one, which saves launching two a step."""
 
+import concurrent.futures
 import contextlib
 import contextvars
 import ctypes
@@ -61,17 +62,17 @@ def inside_xla(owner: list[Any]) -> contextlib.AbstractContextManager[None]:
     return holding(_inside, owner if ffi.AVAILABLE else None)
 
 
-def off_main_thread(program: Callable[..., None], owner: list[Any]) -> Callable[..., None]:
+def off_main_thread(program: Callable[..., Any], owner: list[Any]) -> Callable[..., Any]:
     """For a program that calls Python from inside. On the main thread a signal's handler could raise into XLA."""
 
-    def call(*args: Any) -> None:
-        errors: list[BaseException] = []
+    def call(*args: Any) -> Any:
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
 
         def run(_: list[Any]) -> None:  # It keeps the callbacks, in case it outlives its caller.
             try:
-                program(*args)
+                outcome.set_result(program(*args))
             except BaseException as error:
-                errors.append(error)
+                outcome.set_exception(error)
 
         (runner := threading.Thread(target=run, args=[owner], daemon=True)).start()
         while runner.is_alive():
@@ -82,8 +83,7 @@ def off_main_thread(program: Callable[..., None], owner: list[Any]) -> Callable[
                     "another thread is waiting for the agent, which XLA keeps locked while the environment steps. "
                     "If the environment uses the agent from a thread, set Trainer.mode = 'python'"
                 )
-        if errors:
-            raise errors.pop()
+        return outcome.result()
 
     return call
 

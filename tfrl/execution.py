@@ -59,9 +59,8 @@ class Compiler:
             traced = tf.function(function, autograph=False).get_concrete_function(*signature)
         self.mode, self.reason = self._choose(traced, is_loop)
         if self.mode == "xla":
-            return tf.function(
-                lambda *args: traced(*args), input_signature=signature, jit_compile=True, autograph=False
-            )
+            compiled = tf.function(lambda *args: traced(*args), jit_compile=True, autograph=False)
+            return compiled.get_concrete_function(*signature)
         if self._insists:
             raise ValueError(f"mode 'xla' is not possible here: {self.reason}")
         return traced

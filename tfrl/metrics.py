@@ -14,7 +14,7 @@ _SMALL_RING = 512  # Its slots, times the members of the batch.
 
 
 class Metric(Stateful, abc.ABC):
-    """`name` is the metric's column in `metrics.csv`."""
+    """`name` is the metric's column in `metrics.csv`. A run traces its methods, so keep its state in variables."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -25,9 +25,9 @@ class Metric(Stateful, abc.ABC):
     @abc.abstractmethod
     def result(self) -> tf.Tensor: ...
 
-    def has_result(self) -> bool:
+    def has_result(self) -> tf.Tensor:
         """False while `result` is only a placeholder."""
-        return True
+        return tf.constant(True)
 
     def reset(self) -> None:
         for variable in self.variables.values():
@@ -90,8 +90,8 @@ class _EpisodeAverage(Metric):
         held = tf.maximum(tf.minimum(tf.cast(self._count, tf.float64), self._size), 1)
         return tf.cast(tf.reduce_sum(self._finished, 0) / held, tf.float32)
 
-    def has_result(self) -> bool:
-        return bool(self._count.numpy())
+    def has_result(self) -> tf.Tensor:
+        return self._count > 0
 
     def _add(self, trajectory: Trajectory, amounts: tf.Tensor) -> None:
         if not self._running.shape.is_compatible_with(amounts.shape):
@@ -142,8 +142,8 @@ class _DecisionAverage(Metric):
     def result(self) -> tf.Tensor:
         return tf.math.divide_no_nan(*tf.unstack(self._sums))
 
-    def has_result(self) -> bool:
-        return bool(self._sums.numpy()[1])
+    def has_result(self) -> tf.Tensor:
+        return self._sums[1] > 0
 
     @abc.abstractmethod
     def _amounts(self, trajectory: Trajectory) -> tf.Tensor: ...

@@ -23,11 +23,12 @@ def trainer(request, tmp_path_factory, small_logs):
 
 def test_the_chunk_has_gpu_kernels_compiles_under_xla_and_keeps_all_its_state_in_checkpoints_as_no_int32(trainer):
     chunk = trainer.loop.compile(Compiler("xla", on_cpu=False))
-    ops = op_types(chunk.get_concrete_function())
+    ops = op_types(chunk)
     assert {"While", "AssignVariableOp"} <= ops
     assert [op for op in ops if not (has_kernel(op, "XLA_GPU_JIT") or has_kernel(op, "GPU"))] == []
-    assert "stablehlo.while" in chunk.experimental_get_compiler_ir(tf.constant(1, tf.int64))(stage="stablehlo")
-    used = chunk.get_concrete_function().variables
+    whole = tf.function(lambda stop: chunk(stop), jit_compile=True)
+    assert "stablehlo.while" in whole.experimental_get_compiler_ir(tf.constant(1, tf.int64))(stage="stablehlo")
+    used = chunk.variables
     saved = trainer.variables.values()
     assert [variable for variable in (*used, *saved) if variable.dtype == tf.int32] == []
     assert {id(variable) for variable in used} - {id(variable) for variable in saved} == {

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -16,6 +16,15 @@ from tfrl.metrics import EnvironmentSteps, LockstepCount, Metric, standard_metri
 from tfrl.state import Stateful
 from tfrl.training.feeds import Feed
 from tfrl.trajectories import PolicyStep, TimeStep
+
+
+class Readings(NamedTuple):
+    """What a chunk ends with. Read from the variables one by one, it would take as long as 40 small updates."""
+
+    clean: tf.Tensor
+    counts: dict[str, tf.Tensor]
+    metrics: dict[str, tuple[tf.Tensor, tf.Tensor]]  # Each one's result, and whether it has one.
+    loss_sums: tf.Tensor
 
 
 class TrainingLoop(Stateful):
@@ -43,7 +52,7 @@ class TrainingLoop(Stateful):
     def device(self) -> str:
         return self.agent.train_step_counter.device.partition("device:")[2]
 
-    def compile(self, compiler: Compiler) -> Callable[[tf.Tensor], Any]:
+    def compile(self, compiler: Compiler) -> Callable[[tf.Tensor], Readings]:
         """The chunk: a function that trains until the step count reaches its argument, or a fault is recorded."""
         batch = self.environment.batch_size
         outcome = specs.batched(self.environment.time_step_spec(), batch)
@@ -70,7 +79,7 @@ class TrainingLoop(Stateful):
             tf.while_loop(lambda left: left > 0, lambda left: (update(), [left - 1])[1], [due])
             return (more := going(stop)), tf.cond(more, act, lambda: chosen)
 
-        def chunk(stop: tf.Tensor) -> None:
+        def chunk(stop: tf.Tensor) -> Readings:
             def learn_and_collect(due: tf.Tensor, chosen: PolicyStep) -> tuple[tf.Tensor, tf.Tensor, PolicyStep]:
                 more, chosen = compiled_learn(due, chosen, stop)
                 _, due, chosen = tf.while_loop(
@@ -89,6 +98,7 @@ class TrainingLoop(Stateful):
                 (True, none, blank()),
                 parallel_iterations=1,
             )
+            return self._read()
 
         with self.faults.recording():
             # A log takes no notice of actions.
@@ -104,18 +114,26 @@ class TrainingLoop(Stateful):
             program = compiler.loop(chunk, count)
         return callbacks.off_main_thread(program, self._callbacks) if self._callbacks else program
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self, readings: Readings | None = None) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""
-        updates, *sums = self._loss_sums.numpy().tolist()
+        _, counts, metrics, loss_sums = readings or self._read()
+        updates, *sums = loss_sums.numpy().tolist()
         return {
-            "steps": self.steps.result().numpy().item(),
-            "updates": self.agent.train_step_counter.numpy().item(),
-            **{name: m.result().numpy().item() if m.has_result() else None for name, m in self.metrics.items()},
+            **{name: count.numpy().item() for name, count in counts.items()},
+            **{name: x.numpy().item() if known.numpy() else None for name, (x, known) in metrics.items()},
             **{name: x / updates if updates else None for name, x in zip(self._loss_names, sums, strict=True)},
         }
 
     def forget_losses(self) -> None:
         self._loss_sums.assign(self._no_losses)
+
+    def _read(self) -> Readings:
+        return Readings(
+            self.faults.clean(),
+            {"steps": self.steps.result(), "updates": self.agent.train_step_counter.value()},
+            {name: (m.result(), m.has_result()) for name, m in self.metrics.items()},
+            self._loss_sums.value(),
+        )
 
     def _observe(self, chosen: PolicyStep, outcome: TimeStep) -> tf.Tensor:
         """Returns the number of updates that this step has made due."""

@@ -26,7 +26,7 @@ from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
 from tfrl.training.intervals import next_due
 from tfrl.training.log_feed import default_feed
-from tfrl.training.loop import TrainingLoop
+from tfrl.training.loop import Readings, TrainingLoop
 from tfrl.training.progress import progress_bar
 from tfrl.training.record import Record
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
@@ -96,7 +96,7 @@ class Trainer:
         self._record, self._start_from = Record(seed, replicas=replica.count), start_from
         self._progress = progress and replica.is_chief
         self._loaded: Path | None = None  # The checkpoint that the variables agree with.
-        self._chunk: Callable[[tf.Tensor], Any] | None = None
+        self._chunk: Callable[[tf.Tensor], Readings] | None = None
 
     @property
     def steps(self) -> int:
@@ -223,11 +223,12 @@ class Trainer:
             halted = any(*self._replica.poll(len(signals)))
             while done < total and not halted:
                 stop = min(total, done + length, *self._next_row(), warmup if done < warmup else total)
-                before, done = done, self._advance(int(stop))
+                row = self._advance(int(stop))
+                before, done = done, row["steps"]
                 speed = (done - before) / (time.perf_counter() - clock)
                 # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
                 length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
-                logged = self._log(log, row := self.loop.figures(), signals, steps_per_second=speed)
+                logged = self._log(log, row, signals, steps_per_second=speed)
                 show(done, speed, row)
                 self._record.seconds += time.perf_counter() - clock
                 try:
@@ -260,13 +261,14 @@ class Trainer:
             pool.submit(curve.figure_class)
             self._chunk(tf.zeros([], tf.int64))
 
-    def _advance(self, stop: int) -> int:
+    def _advance(self, stop: int) -> Row:
         assert self._chunk is not None
         self._loaded = None
         with self._naming_the_step():
-            self._chunk(tf.constant(stop, tf.int64))
-            self.loop.faults.raise_first()
-        return self.steps
+            readings = self._chunk(tf.constant(stop, tf.int64))
+            if not readings.clean:
+                self.loop.faults.raise_first()
+        return self.loop.figures(readings)
 
     def _next_row(self) -> tuple[float, float]:
         """The steps at which a plain row, and an evaluation, are next due."""

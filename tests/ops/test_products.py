@@ -8,6 +8,7 @@ from tfrl.ops.products import affine, matmul
 # Rows, terms and columns: few terms, tiny, plain, and large enough for cores to share.
 SIZES = [(70, 3, 90), (5, 9, 7), (6, 21, 19), (130, 190, 170)]
 SLIM_BATCH = 8, 260, 270
+SHARED = [(140, 250, 130), (24, 700, 260)]  # Enough work for Eigen's forms.
 NARROW = [(33, 40, 3), (900, 40, 3), (33, 2, 3)]
 
 
@@ -36,7 +37,8 @@ def test_every_form_of_the_product_matches_numpy(batches, rows, terms, columns):
 
 
 @pytest.mark.parametrize(
-    ("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66), *NARROW]
+    ("rows", "inputs", "outputs"),
+    [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66), *NARROW, *SHARED],
 )
 def test_a_dense_layer_and_its_gradients_match_numpy(rows, inputs, outputs):
     shapes = [rows, inputs], [inputs, outputs], [outputs], [rows, outputs]
@@ -54,7 +56,7 @@ def test_a_dense_layer_and_its_gradients_match_numpy(rows, inputs, outputs):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, *NARROW])
+@pytest.mark.parametrize(("rows", "inputs", "outputs"), [*SIZES, SLIM_BATCH, *NARROW, SHARED[1]])
 def test_a_gradient_has_a_gradient(rows, inputs, outputs):
     x, kernel = whole_numbers([rows, inputs], [inputs, outputs])
 
@@ -72,11 +74,7 @@ def test_only_a_compiler_for_a_cpu_gets_the_special_forms():
         return matmul(x, x, transpose_a=True)
 
     x = np.ones([9, 5])
-    functions = traced(square, x), traced(square, x, on_cpu=False)
-    graphs = [
-        *(function.get_concrete_function() for function in functions),
-        tf.function(square).get_concrete_function(x),
-    ]
+    graphs = traced(square, x), traced(square, x, on_cpu=False), tf.function(square).get_concrete_function(x)
     assert ["MatMul" in op_types(graph) for graph in graphs] == [False, True, True]
 
 

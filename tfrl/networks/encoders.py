@@ -16,6 +16,7 @@ from tfrl.faults import check_counts
 from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
 from tfrl.ops.convolution import convolve
 from tfrl.ops.products import affine
+from tfrl.ops.winograd import best_tile, convolve_in_tiles
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 
@@ -170,9 +171,13 @@ class Convolution(keras.layers.Conv2D):
     """Square, channels last, and with no padding."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not (training and for_cpu_xla()):
-            return super().call(inputs)
-        return self.activation(convolve(inputs, tf.convert_to_tensor(self.kernel), self.strides[0]) + self.bias)
+        if for_cpu_xla():
+            arguments = inputs, tf.convert_to_tensor(self.kernel), self.strides[0]
+            if tile := best_tile(*arguments):
+                return self.activation(convolve_in_tiles(*arguments, tile) + self.bias)
+            if training:
+                return self.activation(convolve(*arguments) + self.bias)
+        return super().call(inputs)
 
 
 class Dense(keras.layers.Dense):

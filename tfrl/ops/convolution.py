@@ -12,8 +12,6 @@ import tensorflow as tf
 
 from tfrl.ops.products import matmul, stored
 
-_FEW_OUTPUTS = 32  # Too few to repay the copy of all the patches that XLA's quicker library makes.
-
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     """[B,H,W,C] with a square kernel [size,size,C,O], and no padding."""
@@ -46,19 +44,16 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         patches = patches_of(x)
 
         def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            if outputs <= _FEW_OUTPUTS and x.dtype == tf.float32:
-                to_kernel = stored(tf.matmul(stored(upstream), patches, transpose_a=True))
-            else:
-                to_kernel = matmul(upstream, patches, transpose_a=True)
+            to_kernel = matmul(upstream, patches, transpose_a=True)
             return to_input(upstream, kernel), tf.reshape(tf.transpose(to_kernel), kernel.shape)
 
         return matmul(patches, tf.reshape(kernel, [-1, outputs])), gradients
 
     whole = tf.pad(kernel, [[0, reach * stride - size]] * 2 + [[0, 0]] * 2)
-    return tf.reshape(on_whole_blocks(_fitted(x, rows * stride, columns * stride), whole), [-1, height, width, outputs])
+    return tf.reshape(on_whole_blocks(fitted(x, rows * stride, columns * stride), whole), [-1, height, width, outputs])
 
 
-def _fitted(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
+def fitted(x: tf.Tensor, height: int, width: int) -> tf.Tensor:
     """Cropped, or padded with zeros, at the bottom and the right."""
     x = x[:, :height, :width]
     return tf.pad(x, [[0, 0], [0, height - x.shape[1]], [0, width - x.shape[2]], [0, 0]])

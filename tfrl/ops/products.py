@@ -1,7 +1,7 @@
 """Matrix products, each in the form that XLA runs fastest on a CPU. Anywhere else they are `tf.matmul`.
 
-XLA gives a product to a library, at a microsecond a call. The quicker of its two libraries refuses a transposed left
-side, and both are slow when the result has few columns.
+XLA gives a product to a library, at a microsecond a call. That is YNNPACK or, if the left side is transposed, Eigen,
+which is slower on one core but better at sharing the work. Both are slow when the result has few columns.
 """
 
 import functools
@@ -21,6 +21,7 @@ _FEW_ROWS, _SMALL_KERNEL = 8, 4096  # A dense layer within both limits takes its
 _VECTOR_WORK = 1 << 15  # The numbers in a batch of activations, up to which one core may read them several times.
 _TINY_TERMS, _TINY_WORK = 17, 16_384  # A product within both limits is over before a library has begun.
 _SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fused it into a later sum.
+_SLOW_TO_TRANSPOSE = 1 << 15  # Numbers.
 
 
 def matmul(
@@ -35,18 +36,33 @@ def matmul(
     if sums_finely and 0 < terms <= (most_terms if work <= _TINY_WORK else _FEW):
         right = tf.linalg.matrix_transpose(b) if transpose_b else b
         return _written_out(left, right) if terms <= _FEW else stored(_written_out(stored(left), stored(right)))
+    if transpose_a and _suits_eigen(a, work) and math.prod(a.shape) >= _SLOW_TO_TRANSPOSE:
+        return stored(tf.matmul(stored(a), b, transpose_a, transpose_b))
     if transpose_a:  # Left with its old layout, a bfloat16 operand would be multiplied in float32.
         left = stored(left) if sums_finely else _by_rows(left)
-    product = tf.matmul(left, b, transpose_b=transpose_b)
-    return stored(product) if work >= _SHARED_WORK else product
+    result = tf.matmul(left, b, transpose_b=transpose_b)
+    return stored(result) if work >= _SHARED_WORK else result
+
+
+@tf.custom_gradient
+def product(a: tf.Tensor, b: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    """`matmul`, with gradients that use it too."""
+    result = matmul(a, b, most_terms=_FEW)
+
+    def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        upstream = tf.ensure_shape(upstream, result.shape)
+        return matmul(upstream, b, transpose_b=True), matmul(a, upstream, transpose_a=True)
+
+    return result, gradients
 
 
 @tf.custom_gradient
 def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
     """[B,I] by [I,O], plus [O], with its gradients. A narrow kernel's is found as [O,I]."""
-    product, rows, (inputs, outputs) = functools.partial(matmul, most_terms=_FEW), x.shape[0], kernel.shape
+    times, rows, (inputs, outputs) = functools.partial(matmul, most_terms=_FEW), x.shape[0], kernel.shape
     # XLA multiplies by a vector itself, sooner than a library begins. And a loop with no library can be one kernel.
     by_vectors = bool(rows) and x.dtype == tf.float32 and rows * max(inputs, outputs) <= _VECTOR_WORK
+    slim = bool(rows) and rows * _SLIM <= min(inputs, outputs)  # YNNPACK first copies the right side, on one core.
 
     def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         upstream = tf.ensure_shape(upstream, [rows, outputs])
@@ -57,19 +73,21 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor,
         elif outputs <= _FEW:
             to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
         elif outputs < min(inputs, _NARROW):
-            to_kernel = tf.transpose(_by_rows(product(upstream, x, transpose_a=True)))
+            to_kernel = tf.transpose(_by_rows(times(upstream, x, transpose_a=True)))
         else:
-            to_kernel = product(x, upstream, transpose_a=True)
+            to_kernel = times(x, upstream, transpose_a=True)
         to_bias = tf.matmul(tf.ones([1, rows]), upstream)[0] if by_vectors else tf.reduce_sum(upstream, axis=0)
-        if rows and rows * _SLIM <= min(inputs, outputs):  # A library copies the right side first, so make it small.
-            return tf.transpose(_by_rows(product(kernel, upstream, transpose_b=True))), to_kernel, to_bias
-        return product(upstream, kernel, transpose_b=True), to_kernel, to_bias
+        if slim:
+            return tf.transpose(_by_rows(times(kernel, upstream, transpose_b=True))), to_kernel, to_bias
+        return times(upstream, kernel, transpose_b=True), to_kernel, to_bias
 
     if rows and rows <= _FEW_ROWS and inputs > _FEW and inputs * outputs <= _SMALL_KERNEL:
         return _row_by_row(x, kernel) + bias, gradients
     if by_vectors and outputs <= _FEW < inputs:
         return tf.concat([tf.matmul(x, column) for column in tf.split(kernel, outputs, 1)], 1) + bias, gradients
-    return product(x, kernel) + bias, gradients
+    if slim and rows > 1 and _suits_eigen(x, rows * inputs * outputs):
+        return stored(tf.matmul(_by_rows(tf.transpose(stored(x))), kernel, transpose_a=True)) + bias, gradients
+    return times(x, kernel) + bias, gradients
 
 
 @tf.custom_gradient
@@ -81,6 +99,12 @@ def stored(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
 @tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.
 def _barrier(x: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(x)[0]
+
+
+def _suits_eigen(x: tf.Tensor, work: int) -> bool:
+    return (
+        x.dtype == tf.float32 and work >= _SHARED_WORK and tf.config.threading.get_intra_op_parallelism_threads() != 1
+    )
 
 
 def _by_rows(x: tf.Tensor) -> tf.Tensor:

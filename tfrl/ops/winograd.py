@@ -44,9 +44,7 @@ def convolve_in_tiles(x: tf.Tensor, kernel: tf.Tensor, stride: int, tile: int) -
     rows, columns = down * tile + reach - 1, across * tile + reach - 1
 
     i, j, top, left = np.indices([span, span, down, across], np.int32)
-    inputs = tf.gather(
-        stored(_blocks(x, stride, rows, columns)), np.ravel((top * tile + i) * columns + left * tile + j)
-    )
+    inputs = tf.gather(_blocks(x, stride, rows, columns), np.ravel((top * tile + i) * columns + left * tile + j))
     inputs = _along_both(np.linalg.inv(_powers(span, span)).T, stored(inputs))
     weights = _along_both(_powers(span, reach), _blocks(tf.reshape(kernel, [1, size, size, -1]), stride, reach, reach))
     values = product(

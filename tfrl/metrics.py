@@ -14,7 +14,7 @@ _SMALL_RING = 512  # Its slots, times the members of the batch.
 
 
 class Metric(Stateful, abc.ABC):
-    """`name` is the metric's column in `metrics.csv`. A run traces its methods, so keep its state in variables."""
+    """`name` is the metric's column in `metrics.csv`."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -25,9 +25,9 @@ class Metric(Stateful, abc.ABC):
     @abc.abstractmethod
     def result(self) -> tf.Tensor: ...
 
-    def has_result(self) -> tf.Tensor:
+    def has_result(self) -> bool | tf.Tensor:
         """False while `result` is only a placeholder."""
-        return tf.constant(True)
+        return True
 
     def reset(self) -> None:
         for variable in self.variables.values():

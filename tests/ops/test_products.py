@@ -12,6 +12,12 @@ SHARED = [(140, 250, 130), (24, 700, 260)]  # Enough work for Eigen's forms.
 NARROW = [(33, 40, 3), (900, 40, 3), (33, 2, 3)]
 
 
+@pytest.fixture(autouse=True, params=[1, 2], ids=["one thread", "two"])
+def threads(request, monkeypatch):
+    """The forms depend on it."""
+    monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: request.param)
+
+
 def whole_numbers(*shapes):
     """In float32, whose sums of these are exact in any order."""
     random = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from tests.worlds import PYTHON_WORLD_MODE, Counter, Probe, run_again, small_age
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
-from tfrl.metrics import AverageEpisodeLengthMetric
+from tfrl.metrics import AverageEpisodeLengthMetric, Metric
 from tfrl.networks import VectorEncoder
 from tfrl.training import checkpoints
 
@@ -21,6 +21,25 @@ from tfrl.training import checkpoints
 def rows(root):
     with (root / "metrics.csv").open() as file:
         return list(csv.DictReader(file))
+
+
+class Readouts(Metric):
+    """Counts, in Python, how often it has been read."""
+
+    times = 0
+
+    def __call__(self, trajectory):
+        pass
+
+    def result(self):
+        self.times += 1
+        return tf.constant(self.times)
+
+
+def test_a_metric_may_work_out_its_result_in_python_and_cannot_replace_a_counter(tmp_path):
+    small_trainer(tmp_path, metrics=[Readouts("readouts"), Readouts("steps")]).run(300)
+    assert [row["steps"] for row in rows(tmp_path)] == ["100", "200", "300"]
+    assert len({row["readouts"] for row in rows(tmp_path)}) == 3
 
 
 def test_a_run_fills_its_folder(tmp_path, capsys):

@@ -23,7 +23,7 @@ class Readings(NamedTuple):
 
     clean: tf.Tensor
     counts: dict[str, tf.Tensor]
-    metrics: dict[str, tuple[tf.Tensor, tf.Tensor]]  # Each one's result, and whether it has one.
+    metrics: dict[str, tuple[tf.Tensor, Any]]  # Each standard one's result, and whether it has one.
     loss_sums: tf.Tensor
 
 
@@ -41,6 +41,7 @@ class TrainingLoop(Stateful):
         stride = 1 if environment.offline else environment.batch_size * self.replica.count
         self.steps = EnvironmentSteps() if self.replica.count == 1 else LockstepCount(stride)
         self.metrics = {metric.name: metric for metric in (*standard_metrics(environment), *metrics)}
+        self._given = {metric.name for metric in metrics}  # Their results may need Python, so no chunk reads them.
         self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
         self._loss_names = ("loss", *agent.diagnostics)
         self._no_losses = tf.zeros([1 + len(self._loss_names)], tf.float64)
@@ -117,10 +118,12 @@ class TrainingLoop(Stateful):
     def figures(self, readings: Readings | None = None) -> dict[str, Any]:
         """The counters, the metrics, and the mean losses since `forget_losses`. None marks what has no value yet."""
         _, counts, metrics, loss_sums = readings or self._read()
+        counts = {name: count.numpy().item() for name, count in counts.items()}
+        metrics = {name: metrics.get(name) or _reading(m) for name, m in self.metrics.items() if name not in counts}
         updates, *sums = loss_sums.numpy().tolist()
         return {
-            **{name: count.numpy().item() for name, count in counts.items()},
-            **{name: x.numpy().item() if known.numpy() else None for name, (x, known) in metrics.items()},
+            **counts,
+            **{name: x.numpy().item() if known else None for name, (x, known) in metrics.items()},
             **{name: x / updates if updates else None for name, x in zip(self._loss_names, sums, strict=True)},
         }
 
@@ -131,7 +134,7 @@ class TrainingLoop(Stateful):
         return Readings(
             self.faults.clean(),
             {"steps": self.steps.result(), "updates": self.agent.train_step_counter.value()},
-            {name: (m.result(), m.has_result()) for name, m in self.metrics.items()},
+            {name: _reading(m) for name, m in self.metrics.items() if name not in self._given},
             self._loss_sums.value(),
         )
 
@@ -146,3 +149,7 @@ class TrainingLoop(Stateful):
         info = self.feed.teach(self.agent)
         values = [1.0, info.loss, *(info.extra[name] for name in self.agent.diagnostics)]
         self._loss_sums.assign_add(tf.cast(tf.stack(values), tf.float64))
+
+
+def _reading(metric: Metric) -> tuple[tf.Tensor, Any]:
+    return metric.result(), metric.has_result()

@@ -116,7 +116,8 @@ def _running(command: tuple, **options) -> Iterator[tuple[Popen, Callable[[], No
 
     with (
         tempfile.TemporaryFile("w+") as errors,
-        Popen([str(part) for part in command], stderr=errors, text=True, **options) as process,
+        # In a session of its own, or the SIGCONT that a shell's job gets would thaw it out of turn.
+        Popen([str(part) for part in command], stderr=errors, text=True, start_new_session=True, **options) as process,
     ):
         try:
             yield process, fail

@@ -19,7 +19,7 @@ from tfrl.ops.products import affine
 from tfrl.ops.winograd import best_tile, convolve_in_tiles
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_MOST_TILED = 512  # Images. Tiles take several times their memory, which only a gradient has to.
+_MOST_TILED = 512  # Images, outside training. Tiles take several times their memory, as training's patches do anyway.
 
 
 @keras.saving.register_keras_serializable("tfrl")

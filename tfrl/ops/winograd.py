@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfrl.ops.convolution import fitted
 from tfrl.ops.products import product, stored
 
-_POINTS = 0, 1, -1, 2, -0.5  # And infinity. With more, rounding errors would pass 1e-5 of the outputs' size.
+_POINTS = 0, 1, -1, 2, -0.5  # And infinity. Rounding errors grow with each point; with these they stay under 1e-5.
 _FEWEST_IMAGES = 8  # To repay reading a kernel that is several times as large.
 _MOVING = 32  # The multiplications that take as long as storing a number and reading it again.
 

@@ -41,7 +41,7 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     sys.path += [
         folder for path in paths if (folder := str(path.parent.resolve())) not in (*sys.path, str(shipped.FOLDER))
     ]
-    text = "\n".join([*(path.read_text("latin-1") for path in paths), *bindings])
+    text = "\n".join([*shipped.texts(paths), *bindings])
     try:
         for path in paths:
             with path.open(encoding="utf-8-sig") as file:

@@ -138,14 +138,16 @@ def _take(atoms: tf.Tensor, action: Any) -> tf.Tensor:
     chosen = action == tf.cast(tf.range(n_actions), action.dtype)  # [B,A]
     known = tf.reduce_any(chosen, axis=1, keepdims=True)
     check(known, f"an action is out of range: expected 0 to {n_actions - 1}")
+    index = tf.clip_by_value(tf.cast(action[:, 0], tf.int32), 0, n_actions - 1)
 
     @tf.custom_gradient  # A gather's own gradient is a scatter, which XLA runs row by row.
     def gather(atoms: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        taken = tf.gather(atoms, tf.clip_by_value(tf.cast(action[:, 0], tf.int32), 0, n_actions - 1), batch_dims=1)
+        taken = tf.gather(atoms, index, batch_dims=1)
         return taken, lambda upstream: tf.where(chosen[..., None], upstream[:, None], tf.zeros([], atoms.dtype))
 
+    taken = atoms.of_action(index) if hasattr(atoms, "of_action") else gather(atoms)
     # Under a user's own `jit_compile` the check is dropped, and NaN stands in for it.
-    return gather(atoms) * tf.cast(tf.where(known, 1.0, math.nan), atoms.dtype)
+    return taken * tf.cast(tf.where(known, 1.0, math.nan), atoms.dtype)
 
 
 def _required(action: Any) -> Any:

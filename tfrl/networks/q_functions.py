@@ -1,15 +1,19 @@
 """Q heads: one dense layer on an encoder's features. Axes: B batch, A actions, N quantiles."""
 
+import functools
 from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts, check_fractions, check_sizes
 from tfrl.networks import forwarders
 from tfrl.networks.encoders import Dense
 from tfrl.networks.features import as_rows
 from tfrl.ops import quantile_midpoints
+from tfrl.ops.grouped import grouped_affine, rows_per_tile
+from tfrl.ops.products import affine
 
 
 class QFunctionOutput(NamedTuple):
@@ -86,8 +90,9 @@ class _DiscreteQFunction(QFunction):
     def build(self, x_shape: Any) -> None:
         self._build((self.action_size + self.dueling) * self._atoms, x_shape)
 
-    def _by_action(self, x: Any, training: bool) -> tf.Tensor:
-        values = tf.reshape(self._values(x, training=training), [-1, self.action_size + self.dueling, self._atoms])
+    def _by_action(self, values: tf.Tensor) -> tf.Tensor:
+        """The dense layer's outputs, or its weights, as [_,A,N]."""
+        values = tf.reshape(values, [-1, self.action_size + self.dueling, self._atoms])
         if not self.dueling:
             return values
         return values[:, -1:] + values[:, :-1] - tf.reduce_mean(values[:, :-1], axis=1, keepdims=True)
@@ -106,7 +111,24 @@ class DiscreteQRQFunction(_DiscreteQFunction):
         self.n_quantiles = n_quantiles
 
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
-        return _with_quantiles(self._by_action(x, training), keepdims=False)
+        features = self._features([x], training=training)
+        output = _with_quantiles(self._by_action(self.dense(features, training=training)), keepdims=False)
+        return self._with_shortcuts(output, features) if for_cpu_xla() else output
+
+    def _with_shortcuts(self, output: QFunctionOutput, features: tf.Tensor) -> QFunctionOutput:
+        """Learning needs only the means, and one action's quantiles. If nothing reads the rest, XLA leaves them out.
+
+        The way to one action's is an attribute of the quantiles, so whatever changes them also drops it.
+        """
+        sizes = features.shape[0] or 0, features.shape[1], self.action_size, self.n_quantiles
+        if not (size := rows_per_tile(*sizes)):
+            return output
+        kernel, bias = self._by_action(self.dense.kernel), self._by_action(self.dense.bias)[0]
+        features = tf.cast(features, kernel.dtype)
+        output.quantiles.of_action = functools.partial(grouped_affine, features, kernel, bias, size=size)
+        shares = tf.constant(1 / self.n_quantiles, kernel.dtype, [self.n_quantiles, 1])  # Quicker than `reduce_mean`.
+        mean_kernel = tf.reshape(tf.reshape(kernel, [-1, self.n_quantiles]) @ shares, [-1, self.action_size])
+        return output._replace(q_value=affine(features, mean_kernel, tf.reduce_mean(bias, axis=-1)))
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -136,7 +158,7 @@ class DiscreteMeanQFunction(_DiscreteQFunction):
         super().__init__(encoder, {"action_size": action_size}, dueling, **kwargs)
 
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
-        return QFunctionOutput(self._by_action(x, training)[..., 0])
+        return QFunctionOutput(self._by_action(self._values(x, training=training))[..., 0])
 
 
 @keras.saving.register_keras_serializable("tfrl")

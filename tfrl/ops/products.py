@@ -39,7 +39,7 @@ def matmul(
     if transpose_a and _suits_eigen(a, work) and math.prod(a.shape) >= _SLOW_TO_TRANSPOSE:
         return stored(tf.matmul(stored(a), b, transpose_a, transpose_b))
     if transpose_a:  # Left with its old layout, a bfloat16 operand would be multiplied in float32.
-        left = stored(left) if sums_finely else _by_rows(left)
+        left = stored(left) if sums_finely else by_rows(left)
     result = tf.matmul(left, b, transpose_b=transpose_b)
     return stored(result) if work >= _SHARED_WORK else result
 
@@ -73,12 +73,12 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor,
         elif outputs <= _FEW:
             to_kernel = tf.transpose(tf.reduce_sum(upstream[:, :, None] * x[:, None], axis=0))
         elif outputs < min(inputs, _NARROW):
-            to_kernel = tf.transpose(_by_rows(times(upstream, x, transpose_a=True)))
+            to_kernel = tf.transpose(by_rows(times(upstream, x, transpose_a=True)))
         else:
             to_kernel = times(x, upstream, transpose_a=True)
         to_bias = tf.matmul(tf.ones([1, rows]), upstream)[0] if by_vectors else tf.reduce_sum(upstream, axis=0)
         if slim:
-            return tf.transpose(_by_rows(times(kernel, upstream, transpose_b=True))), to_kernel, to_bias
+            return tf.transpose(by_rows(times(kernel, upstream, transpose_b=True))), to_kernel, to_bias
         return times(upstream, kernel, transpose_b=True), to_kernel, to_bias
 
     if rows and rows <= _FEW_ROWS and inputs > _FEW and inputs * outputs <= _SMALL_KERNEL:
@@ -86,7 +86,7 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor,
     if by_vectors and outputs <= _FEW < inputs:
         return tf.concat([tf.matmul(x, column) for column in tf.split(kernel, outputs, 1)], 1) + bias, gradients
     if slim and rows > 1 and _suits_eigen(x, rows * inputs * outputs):
-        return stored(tf.matmul(_by_rows(tf.transpose(stored(x))), kernel, transpose_a=True)) + bias, gradients
+        return stored(tf.matmul(by_rows(tf.transpose(stored(x))), kernel, transpose_a=True)) + bias, gradients
     return times(x, kernel) + bias, gradients
 
 
@@ -94,6 +94,11 @@ def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor,
 def stored(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
     """`x`, which XLA must work out once and keep in memory, and cannot fold into the ops that use it."""
     return _barrier(tf.stop_gradient(x)), lambda upstream: upstream
+
+
+def by_rows(x: tf.Tensor) -> tf.Tensor:
+    """Stored, and in row-major order, which XLA is otherwise free to change."""
+    return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
 
 
 @tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.
@@ -105,11 +110,6 @@ def _suits_eigen(x: tf.Tensor, work: int) -> bool:
     return (
         x.dtype == tf.float32 and work >= _SHARED_WORK and tf.config.threading.get_intra_op_parallelism_threads() != 1
     )
-
-
-def _by_rows(x: tf.Tensor) -> tf.Tensor:
-    """Stored, and in row-major order, which XLA is otherwise free to change."""
-    return tf.reshape(stored(tf.reshape(x, [-1])), x.shape)
 
 
 def _row_by_row(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

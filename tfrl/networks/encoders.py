@@ -19,7 +19,6 @@ from tfrl.ops.products import affine
 from tfrl.ops.winograd import best_tile, convolve_in_tiles
 
 _NATURE_FILTERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
-_MOST_TILED = 512  # Images, outside training. Tiles take several times their memory, as training's patches do anyway.
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -174,7 +173,7 @@ class Convolution(keras.layers.Conv2D):
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if for_cpu_xla():
             arguments = inputs, tf.convert_to_tensor(self.kernel), self.strides[0]
-            if (tile := best_tile(*arguments)) and (training or inputs.shape[0] <= _MOST_TILED):
+            if tile := best_tile(*arguments, training):
                 return self.activation(convolve_in_tiles(*arguments, tile) + self.bias)
             if training:
                 return self.activation(convolve(*arguments) + self.bias)

@@ -16,8 +16,7 @@ from tfrl.ops.products import matmul, stored
 def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
     """[B,H,W,C] with a square kernel [size,size,C,O], and no padding."""
     size, _, channels, outputs = kernel.shape
-    reach = -(-size // stride)  # The kernel's size in blocks of stride x stride pixels.
-    height, width = ((length - size) // stride + 1 for length in x.shape[1:3])
+    reach, height, width = extents(x, kernel, stride)
     rows, columns = height + reach - 1, width + reach - 1  # The blocks that the kernel visits.
 
     def patches_of(x: tf.Tensor) -> tf.Tensor:
@@ -51,6 +50,12 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
 
     whole = tf.pad(kernel, [[0, reach * stride - size]] * 2 + [[0, 0]] * 2)
     return tf.reshape(on_whole_blocks(fitted(x, rows * stride, columns * stride), whole), [-1, height, width, outputs])
+
+
+def extents(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tuple[int, int, int]:
+    """The kernel's size in blocks of stride x stride pixels, and the output's height and width."""
+    size, (height, width) = kernel.shape[0], x.shape[1:3]
+    return -(-size // stride), (height - size) // stride + 1, (width - size) // stride + 1
 
 
 def fitted(x: tf.Tensor, height: int, width: int) -> tf.Tensor:

@@ -12,7 +12,9 @@ import tensorflow as tf
 from tfrl.ops.products import by_rows, stored
 
 _LEAST_WORK = 1 << 24  # Multiplications in the whole layer. Below this, the dealing costs more than it saves.
-_FEW_PAIRS = 32  # Of a tile and a group. Up to this many, one kernel adds up the tiles' gradients, and then a loop does.
+_FEW_PAIRS = (
+    32  # Of a tile and a group. Up to this many, one kernel adds up the tiles' gradients, and then a loop does.
+)
 _TILE_COST = 24  # Copying a tile's part of the kernel takes as long as multiplying this many rows. So does that loop.
 _LANES = 16  # YNNPACK's quickest kernel takes this many columns at a time.
 

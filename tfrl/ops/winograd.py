@@ -10,19 +10,19 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tfrl.ops.convolution import fitted
+from tfrl.ops.convolution import extents, fitted
 from tfrl.ops.products import product, stored
 
 _POINTS = 0, 1, -1, 2, -0.5  # And infinity. Rounding errors grow with each point; with these they stay under 1e-5.
 _FEWEST_IMAGES = 8  # To repay reading a kernel that is several times as large.
+_MOST_IMAGES = 512  # Outside training. Tiles take several times their memory, as training's patches do anyway.
 _MOVING = 32  # The multiplications that take as long as storing a number and reading it again.
 
 
-def best_tile(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> int | None:
+def best_tile(x: tf.Tensor, kernel: tf.Tensor, stride: int, training: bool = True) -> int | None:
     """The side of the tile that takes the least work, or None if a plain convolution takes less."""
-    size, _, channels, outputs = kernel.shape
-    reach, depth = math.ceil(size / stride), stride**2 * channels
-    sides = [(length - size) // stride + 1 for length in x.shape[1:3]]
+    reach, *sides = extents(x, kernel, stride)
+    depth, outputs = stride**2 * kernel.shape[2], kernel.shape[3]
 
     def work(tile: int) -> int:
         points, tiles = (tile + reach - 1) ** 2, math.prod(math.ceil(side / tile) for side in sides)
@@ -30,16 +30,15 @@ def best_tile(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> int | None:
 
     tile = min(range(2, len(_POINTS) + 3 - reach), key=work, default=None)
     plain = math.prod(sides) * reach**2 * depth * (_MOVING + outputs)
-    suits = x.dtype == tf.float32 and (x.shape[0] or 0) >= _FEWEST_IMAGES
+    suits = x.dtype == tf.float32 and _FEWEST_IMAGES <= (x.shape[0] or 0) <= (math.inf if training else _MOST_IMAGES)
     return tile if tile and suits and work(tile) < plain else None
 
 
 def convolve_in_tiles(x: tf.Tensor, kernel: tf.Tensor, stride: int, tile: int) -> tf.Tensor:
     """[B,H,W,C] with a square kernel [size,size,C,O], and no padding."""
     batch, (size, _, _, outputs) = x.shape[0], kernel.shape
-    reach = math.ceil(size / stride)
+    reach, height, width = extents(x, kernel, stride)
     span = tile + reach - 1  # The blocks that a tile's outputs depend on, and also the number of points.
-    height, width = ((length - size) // stride + 1 for length in x.shape[1:3])
     down, across = math.ceil(height / tile), math.ceil(width / tile)
     rows, columns = down * tile + reach - 1, across * tile + reach - 1
 

@@ -33,10 +33,10 @@ class Brittle(gymnasium.Env):
 
 
 def test_a_gin_file_reaches_the_module_beside_it_and_an_error_there_shows_its_own_traceback(tmp_path, capsys):
-    (tmp_path / "brittle_world.py").write_text(MODULE)
-    lines = ["include 'ppo_gymnasium.gin'", "import brittle_world", "GymnasiumEnvironment.id_or_factory = @Brittle"]
-    (tmp_path / "world.gin").write_text("\n".join(lines))
-    (tmp_path / "mine.gin").write_text("include 'world.gin'\nBrittle.lasts = 3")
+    (folder := tmp_path / "worlds").mkdir()
+    (folder / "brittle_world.py").write_text(MODULE)
+    (folder / "world.gin").write_text("import brittle_world\nGymnasiumEnvironment.id_or_factory = @Brittle")
+    (tmp_path / "mine.gin").write_text("include 'ppo_gymnasium.gin'\ninclude 'worlds/world.gin'\nBrittle.lasts = 3")
     assert main(["train", f"--gin_file={tmp_path}/mine.gin", f"--root_dir={tmp_path}/run"]) == 1
     shown = capsys.readouterr().err.partition("Traceback (most recent call last):\n")[2].splitlines()
     assert [line.split()[-1] for line in shown if line.startswith("  File")] == ["step", "pay"]

@@ -38,9 +38,8 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
     paths = [shipped.find(file) for file in files]
     # Where includes are sought. gin can only append to this list, after the working directory.
     gin.config._LOCATION_PREFIXES[:] = map(str, shipped.include_folders(paths))
-    sys.path += [
-        folder for path in paths if (folder := str(path.parent.resolve())) not in (*sys.path, str(shipped.FOLDER))
-    ]
+    folders = dict.fromkeys(path.parent.resolve() for path in shipped.with_includes(paths))
+    sys.path += [str(x) for x in folders if str(x) not in sys.path and not x.is_relative_to(shipped.FOLDER)]
     text = "\n".join([*shipped.texts(paths), *bindings])
     try:
         for path in paths:

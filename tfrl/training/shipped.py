@@ -34,11 +34,20 @@ def include_folders(paths: Sequence[Path]) -> list[Path]:
     return [*(path.parent.resolve() for path in paths), FOLDER, Path.cwd()]
 
 
-def texts(names: Sequence[str | Path]) -> list[str]:
-    """Those of the files, and of all that they include."""
+def with_includes(names: Sequence[str | Path]) -> list[Path]:
+    """The files, and all that they include."""
     folders = include_folders(paths := [find(name) for name in names])
     for path in paths:  # It grows.
-        for name in re.findall(r"include +['\"](.+?)['\"]", path.read_text("latin-1")):
+        for name in re.findall(r"^[^#\n]*?include +['\"](.+?)['\"]", _text(path), re.MULTILINE):
             found = [folder / name for folder in folders if (folder / name).is_file()]
             paths += [each for each in found[:1] if each not in paths]
-    return [path.read_text("latin-1") for path in paths]
+    return paths
+
+
+def texts(names: Sequence[str | Path]) -> list[str]:
+    """Those of the files, and of all that they include."""
+    return [_text(path) for path in with_includes(names)]
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace")

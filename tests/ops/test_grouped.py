@@ -43,13 +43,17 @@ def test_only_large_batches_on_wide_layers_take_tiles():
     assert rows_per_tile(4096, 256, 1, 200) is None
 
 
-@pytest.mark.parametrize(("dueling", "dtype"), [(False, "float32"), (True, "mixed_bfloat16")])
-def test_a_head_s_shortcuts_change_no_mean_loss_or_gradient(dueling, dtype, monkeypatch):
+@pytest.mark.parametrize("kind", ["plain", "dueling in mixed precision", "with an activation"])
+def test_a_head_s_shortcuts_change_no_mean_loss_or_gradient(kind, monkeypatch):
     monkeypatch.setattr(grouped, "_LEAST_WORK", 0)
     random = np.random.default_rng(0)
-    x, target, action = random.normal(size=[200, 4]), random.normal(size=[200, 7]), random.integers(3, size=200)
-    head = DiscreteQRQFunction(VectorEncoder((), dtype=dtype), 3, 15, dueling)
-    head.build_for(x := tf.constant(x, tf.float32))
+    x = tf.constant(random.integers(-8, 9, [200, 4]) / 4, tf.float32)  # Exact in bfloat16, unlike the weights.
+    target, action = random.normal(size=[200, 7]), random.integers(3, size=200)
+    dtype = "mixed_bfloat16" if "mixed" in kind else "float32"
+    head = DiscreteQRQFunction(VectorEncoder((), dtype=dtype), 3, 15, dueling="dueling" in kind, dtype=dtype)
+    head.build_for(x)
+    if "activation" in kind:
+        head.dense.activation = tf.tanh
     head.set_weights([random.normal(size=weight.shape) for weight in head.weights])
 
     def learn():
@@ -60,6 +64,6 @@ def test_a_head_s_shortcuts_change_no_mean_loss_or_gradient(dueling, dtype, monk
         return means, loss, *tape.gradient(loss, head.trainable_variables)
 
     compiled = Compiler("xla").step(learn)
-    assert "ScatterNd" in op_types(compiled)
+    assert ("ScatterNd" in op_types(compiled)) == ("activation" not in kind)
     for result, truth in zip(compiled(), learn(), strict=True):
-        np.testing.assert_allclose(result, truth, atol=1e-4 if dtype == "float32" else 0.05)
+        np.testing.assert_allclose(result, truth, atol=1e-4)

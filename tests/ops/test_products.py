@@ -78,11 +78,12 @@ def test_a_gradient_has_a_gradient(rows, inputs, outputs):
 
 @pytest.mark.parametrize("native", [False, True])
 def test_bfloat16_is_summed_in_float32_and_rounded_once_on_any_processor(native, monkeypatch):
-    monkeypatch.setattr(products, "_HAS_BFLOAT16", native)
+    monkeypatch.setattr(products, "_MAY_HAVE_BFLOAT16", native)
     a, b = whole_numbers([250, 140], [250, 130])
     arrays = [tf.cast(x + 4, tf.bfloat16) for x in (a, b)]
-    result = traced(lambda a, b: matmul(a, b, transpose_a=True), *arrays)(*arrays)
-    np.testing.assert_array_equal(result, tf.cast((a + 4).T @ (b + 4), tf.bfloat16), strict=True)
+    product = traced(lambda a, b: matmul(a, b, transpose_a=True), *arrays)
+    assert ("Cast" in op_types(product)) != native
+    np.testing.assert_array_equal(product(*arrays), tf.cast((a + 4).T @ (b + 4), tf.bfloat16), strict=True)
 
 
 def test_only_a_compiler_for_a_cpu_gets_the_special_forms():

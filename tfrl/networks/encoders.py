@@ -183,6 +183,10 @@ class Convolution(keras.layers.Conv2D):
 class Dense(keras.layers.Dense):
     """Keras' layer, with the product that is quickest in the training loop."""
 
+    def add_weight(self, *args: Any, **kwargs: Any) -> keras.Variable:
+        """In full precision, its weights stay so when a layer in mixed precision reads them."""
+        return super().add_weight(*args, **{"autocast": self.compute_dtype != self.variable_dtype} | kwargs)
+
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not (for_cpu_xla() and inputs.shape.rank == 2 and self.use_bias):
             return super().call(inputs)

@@ -145,6 +145,7 @@ def _take(atoms: tf.Tensor, action: Any) -> tf.Tensor:
         taken = tf.gather(atoms, index, batch_dims=1)
         return taken, lambda upstream: tf.where(chosen[..., None], upstream[:, None], tf.zeros([], atoms.dtype))
 
+    # A wide `DiscreteQRQFunction` offers a way that leaves the other actions out.
     taken = atoms.of_action(index) if hasattr(atoms, "of_action") else gather(atoms)
     # Under a user's own `jit_compile` the check is dropped, and NaN stands in for it.
     return taken * tf.cast(tf.where(known, 1.0, math.nan), atoms.dtype)

@@ -113,15 +113,16 @@ class DiscreteQRQFunction(_DiscreteQFunction):
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
         features = self._features([x], training=training)
         output = _with_quantiles(self._by_action(self.dense(features, training=training)), keepdims=False)
-        return self._with_shortcuts(output, features) if for_cpu_xla() else output
+        plain = type(self.dense) is Dense and self.dense.use_bias and self.dense.activation is keras.activations.linear
+        return self._with_shortcuts(output, features) if plain and for_cpu_xla() else output
 
     def _with_shortcuts(self, output: QFunctionOutput, features: tf.Tensor) -> QFunctionOutput:
         """Learning needs only the means, and one action's quantiles. If nothing reads the rest, XLA leaves them out.
 
-        The way to one action's is an attribute of the quantiles, so whatever changes them also drops it.
+        `quantiles.of_action(index)` gives one action's. A tensor that a subclass derives from them lacks it.
         """
-        sizes = features.shape[0] or 0, features.shape[1], self.action_size, self.n_quantiles
-        if not (size := rows_per_tile(*sizes)):
+        size = rows_per_tile(features.shape[0] or 0, self.dense.kernel.shape[0], self.action_size, self.n_quantiles)
+        if not size:
             return output
         kernel, bias = self._by_action(self.dense.kernel), self._by_action(self.dense.bias)[0]
         features = tf.cast(features, kernel.dtype)

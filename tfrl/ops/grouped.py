@@ -12,11 +12,10 @@ import tensorflow as tf
 from tfrl.ops.products import by_rows, stored
 
 _LEAST_WORK = 1 << 24  # Multiplications in the whole layer. Below this, the dealing costs more than it saves.
-_FEW_PAIRS = (
-    32  # Of a tile and a group. Up to this many, one kernel adds up the tiles' gradients, and then a loop does.
-)
-_TILE_COST = 24  # Copying a tile's part of the kernel takes as long as multiplying this many rows. So does that loop.
-_LANES = 16  # YNNPACK's quickest kernel takes this many columns at a time.
+_FEW_PAIRS = 32  # Of a tile and a group. Past this, a segment sum adds up the tiles' gradients sooner.
+_TILE_COST = 24  # Copying a tile's weights takes as long as multiplying this many rows. So does the segment sum.
+_LANES = 16  # YNNPACK is quickest when the columns are a multiple of this.
+_WORTHWHILE = 0.95  # The largest share of the whole layer's cost at which tiles are taken.
 
 
 def rows_per_tile(rows: int, inputs: int, groups: int, outputs: int) -> int | None:
@@ -29,7 +28,7 @@ def rows_per_tile(rows: int, inputs: int, groups: int, outputs: int) -> int | No
     if rows * inputs * groups * outputs < _LEAST_WORK:
         return None
     size = min((1 << power for power in range(rows.bit_length())), key=cost)
-    return size if cost(size) < 0.95 * rows * groups * outputs else None
+    return size if cost(size) < _WORTHWHILE * rows * groups * outputs else None
 
 
 def grouped_affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, group: tf.Tensor, size: int) -> tf.Tensor:
@@ -54,7 +53,7 @@ def grouped_affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, group: tf.T
         return sum(y[tile, :, None, :outputs] * owned[tile, :, None] for tile in range(y.shape[0]))
 
     @tf.custom_gradient
-    def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    def layer(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
         left = tiled(x)  # [T,R,I]
         right = stored(tf.gather(tf.transpose(widened(kernel), [1, 0, 2]), owner))  # [T,I,O]
 
@@ -66,7 +65,7 @@ def grouped_affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, group: tf.T
 
         return untiled(tf.matmul(left, right), outputs) + tf.gather(bias, group), gradients
 
-    return affine(x, kernel, bias)
+    return layer(x, kernel, bias)
 
 
 def _tile_count(rows: int, groups: int, size: int) -> int:

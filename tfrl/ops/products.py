@@ -23,7 +23,7 @@ _VECTOR_WORK = 1 << 15  # The numbers in a batch of activations, up to which one
 _TINY_TERMS, _TINY_WORK = 17, 16_384  # A product within both limits is over before a library has begun.
 _SHARED_WORK = 1 << 22  # From here on cores share a product, unless XLA has fused it into a later sum.
 _SLOW_TO_TRANSPOSE = 1 << 15  # Numbers.
-_HAS_BFLOAT16 = IsDataTypeSupportedByOneDNNOnThisCPU(tf.bfloat16)  # On x86, true of all with AVX-512.
+_MAY_HAVE_BFLOAT16 = IsDataTypeSupportedByOneDNNOnThisCPU(tf.bfloat16)  # True with any AVX-512.
 
 
 def matmul(
@@ -32,7 +32,9 @@ def matmul(
     """No sum of over `most_terms` is written out, which takes time to compile."""
     if not (for_cpu_xla() and a.shape.is_fully_defined() and b.shape.is_fully_defined()):
         return tf.matmul(a, b, transpose_a, transpose_b)
-    if a.dtype == tf.bfloat16 and not _HAS_BFLOAT16:  # The sums are the same, and quicker than YNNPACK's emulation.
+    if (
+        a.dtype == tf.bfloat16 and not _MAY_HAVE_BFLOAT16
+    ):  # The sums are the same, and quicker than YNNPACK's emulation.
         a, b = (stored(tf.cast(x, tf.float32)) for x in (a, b))
         return tf.cast(matmul(a, b, transpose_a, transpose_b, most_terms), tf.bfloat16)
     left = tf.linalg.matrix_transpose(a) if transpose_a else a

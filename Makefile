@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # The tests' install is compiled as it is imported. Without the cache, each process would compile TensorFlow again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint wheel reference
+.PHONY: demo test long-test lint wheel reference
 
 demo: $(VENV)/.installed
 	$(BIN)/tfrl train --gin_file=qrdqn_cartpole --root_dir=runs/cartpole
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+long-test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 benchmarks/long
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

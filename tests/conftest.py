@@ -44,9 +44,18 @@ def small_heap():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def optimization_level(request):
+def module_s_level(request):
+    optimize_for(request.node)
+
+
+@pytest.fixture(autouse=True)
+def own_level(request):
+    optimize_for(request.node)
+
+
+def optimize_for(node):
     """LLVM's work pays only in long runs. With `xla_flags_reset`, XLA reads its flags again for each program."""
-    level = 1 if request.node.get_closest_marker("long_runs") else 0
+    level = 1 if node.get_closest_marker("long_runs") else 0
     os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} --xla_backend_optimization_level={level}"
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.worlds import clean_environment, python
+import tfrl
+from tests.worlds import python
 
 pytestmark = pytest.mark.long_runs
 
@@ -27,9 +28,29 @@ def run(tmp_path, monkeypatch, capfd):
     return run
 
 
-def test_the_readme_s_example_balances_cartpole(tmp_path):
-    """With users' settings: its 50,000 updates are slow under the tests' own."""
-    assert float(python(ROOT / "examples/five_lines.py", cwd=tmp_path, env=clean_environment())) >= 475
+@pytest.mark.parametrize(
+    ("example", "last_line", "product"),
+    [
+        ("five_lines", r"[\d.]+", "python/policy"),
+        ("offline_cartpole", r".* [\d.]+", "offline/*/policy"),
+        ("compare_bandits", r"change-point [\d.]+", "bandits/regret.png"),
+        ("inventory", r".* -?[\d.]+", "inventory/policy"),
+        ("safe_route", r"by the CVaR: (cliff road|long way)", "safe_route/returns.png"),
+    ],
+)
+def test_a_long_example_runs_when_cut_short(example, last_line, product, run, tmp_path, monkeypatch):
+    """`benchmarks/long/` checks what they learn."""
+
+    class Brief(tfrl.Trainer):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options | {"mode": "eager", "eval_episodes": 1, "final_episodes": 1})
+
+        def run(self, steps):
+            return super().run(min(steps, 16))
+
+    monkeypatch.setattr(tfrl, "Trainer", Brief)
+    assert re.fullmatch(last_line, run(example).splitlines()[-1])
+    assert any((tmp_path / "runs").glob(product))
 
 
 def test_the_hand_written_loop_balances_cartpole(run):
@@ -44,34 +65,11 @@ def test_the_augmentation_example_draws_its_picture(run, tmp_path):
     assert (tmp_path / run("draw_augmentations").strip()).stat().st_size > 20_000
 
 
-def test_on_mostly_random_play_cql_beats_cloning(run):
-    lines = run("offline_cartpole").splitlines()
-    logged, cloning, cql = (float(line.split()[-1]) for line in lines)
-    assert cql > 2 * max(logged, cloning)
-
-
 def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(run):
     printed = run("bandit_from_csv")
     robust, logged = (float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("doubly robust", "logging policy"))
     assert robust > 1.4 * logged
     assert "Learned from 1,000 rewards" in printed
-
-
-def test_the_bandit_example_draws_its_picture_and_the_change_point_agent_wins(run, tmp_path):
-    regrets = dict(line.rsplit(maxsplit=1) for line in run("compare_bandits").splitlines())
-    assert min(regrets, key=lambda name: float(regrets[name])) == "change-point"
-    assert (tmp_path / "runs/bandits/regret.png").exists()
-
-
-def test_the_inventory_example_comes_near_the_best_profit(run):
-    *orders, profit = run("inventory").splitlines()
-    assert all(stock + int(line.split()[-1]) <= 10 for stock, line in enumerate(orders))
-    assert float(profit.split()[-1]) > 120
-
-
-def test_the_cvar_takes_the_safe_route_and_the_mean_the_risky_one(run, tmp_path):
-    assert run("safe_route") == "by the mean: cliff road\nby the CVaR: long way\n"
-    assert (tmp_path / "runs/safe_route/returns.png").exists()
 
 
 @pytest.mark.parametrize(("example", "best"), [("tf_agents_dqn", -6), ("tf_agents_bandit", 0)])

@@ -1,9 +1,11 @@
 """Tiny environments, policies and runs that several test files use."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -17,6 +19,7 @@ from tfrl.execution import Compiler
 from tfrl.networks import DiscreteQRQFunction, VectorEncoder
 from tfrl.policies import Policy
 from tfrl.specs import BoundedTensorSpec, TensorSpec, time_step_spec
+from tfrl.training.evaluator import Evaluator
 from tfrl.training.log_feed import default_feed
 from tfrl.training.loop import TrainingLoop
 from tfrl.training.run_folder import RunFolder
@@ -136,6 +139,13 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
         "progress": False,
     }
     return tfrl.Trainer(env, agent, root_dir, **defaults | options)
+
+
+@contextlib.contextmanager
+def no_exports():
+    """For runs whose export nobody reads. Writing and scoring it takes about as long as compiling the loop."""
+    with mock.patch.multiple(Evaluator, export=lambda *_: None, score_export=lambda *_: {}):
+        yield
 
 
 def run_again(trainer, root, steps):

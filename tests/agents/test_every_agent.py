@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import run_again, snapshot
+from tests.worlds import no_exports, run_again, snapshot
 from tfrl.agents import DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
 from tfrl.augmentation import DrQPipeline
 from tfrl.environments import ActionRepeat, CartPole, FrameStack, Pendulum, PixelPendulum
@@ -67,9 +67,10 @@ def trainer(case, root):
 def test_it_resumes_exactly_and_its_export_acts_as_its_policy(case, tmp_path):
     whole, halves = tmp_path / "whole", tmp_path / "halves"
     unbroken, second = trainer(case, whole), trainer(case, halves)
-    assert unbroken.run(300)["mode"] == "xla"
-    expected = snapshot(unbroken)
-    assert 0 < run_again(unbroken, halves, 130)["updates"] < second.run(300)["updates"]
+    with no_exports():
+        assert unbroken.run(300)["mode"] == "xla"
+        expected, updates = snapshot(unbroken), run_again(unbroken, halves, 130)["updates"]
+    assert 0 < updates < second.run(300)["updates"]
     np.testing.assert_equal(snapshot(second), expected)
     assert (whole / "metrics.csv").read_text() == (halves / "metrics.csv").read_text()
 

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 import tfrl
-from tests.worlds import snapshot
+from tests.worlds import no_exports, snapshot
 from tfrl.agents import BehavioralCloningAgent, DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.networks import ContinuousQRQFunction
@@ -61,6 +61,7 @@ class Noise(gymnasium.Env):
 
 def made(kind, observations, actions, **options):
     env = GymnasiumEnvironment(lambda: Noise(observations, actions), batch_size=2)
+    options |= {"num_epochs": 1, "num_minibatches": 2} if kind is PPOAgent else {}
     return env, kind(env.time_step_spec(), env.action_spec(), **options)
 
 
@@ -95,7 +96,8 @@ def test_it_trains_resumes_exports_and_loads(kind, actions, tmp_path):
     first, second = (
         trainer(tmp_path, *made(kind, observations, ACTIONS[actions]), mode) for mode in ("eager", "graph")
     )
-    updates = first.run(13)["updates"]
+    with no_exports():
+        updates = first.run(13)["updates"]
     second.restore()
     np.testing.assert_equal(snapshot(second.loop.agent), snapshot(first.loop.agent))
     assert 0 < updates < second.run(40)["updates"]

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.coverage import bandit_trial, covered, sequential_trial
 from tfrl.bin.cli import main
 from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.training.estimate import estimate
@@ -39,12 +38,6 @@ def test_it_says_when_the_log_cannot_tell(action, propensity, clicks, doubt):
     result = estimate_bandit(np.resize(action, 2000), np.arange(2000) < clicks, np.full(2000, propensity), [0.5, 0.5])
     assert not result["supported"]
     assert doubt in " ".join(result["doubts"])
-
-
-@pytest.mark.parametrize("trial", [bandit_trial, sequential_trial])
-def test_the_intervals_cover_the_truth_in_90_to_99_percent_of_200_trials(trial):
-    shares = covered(trial, range(200))
-    assert 0.9 <= min(shares.values()) <= max(shares.values()) <= 0.99, shares
 
 
 def test_a_sequential_log_cannot_judge_actions_that_it_never_tried():

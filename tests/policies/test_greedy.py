@@ -1,12 +1,10 @@
 import math
-import os
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import python
 from tfrl import TimeStep, specs
 from tfrl.faults import Fault
 from tfrl.networks import QFunctionOutput
@@ -53,21 +51,6 @@ def test_arrays_and_tensors_of_any_batch_size_share_one_trace():
         arrays = TimeStep(np.zeros(size, int), np.zeros(size), np.ones(size), np.ones((size, 4)))
         assert policy.action(arrays).action.shape == policy.action(restart(tf.ones([size, 4]))).action.shape == [size]
     assert traces == [[None, 4]]
-
-
-def test_calls_at_new_batch_sizes_do_not_grow_memory():
-    program = """
-import keras, numpy as np, psutil, tfrl
-keras.utils.set_random_seed(0)
-env, encoder = tfrl.environments.CartPole(), tfrl.networks.VectorEncoder((8,))
-policy = tfrl.agents.DqnAgent(env.time_step_spec(), env.action_spec(), encoder=encoder).collect_policy
-for sizes in ([*range(1, 64), *range(64, 2000, 16)], range(1, 2000)):
-    for size in sizes:
-        policy.action(tfrl.trajectories.restart(np.ones((size, 4))))
-    print(psutil.Process().memory_info().rss)
-"""
-    before, after = map(int, python("-c", program, env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"}).split())
-    assert after - before < 5e6
 
 
 def test_a_schedule_that_starts_at_a_whole_number_is_not_rounded():

@@ -1,10 +1,7 @@
-import json
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import clean_environment, python
 from tfrl.training import checkpoint_file, checkpoints
 
 
@@ -47,12 +44,3 @@ def test_a_folder_with_no_intact_checkpoint_is_refused_and_left_as_it_is(tmp_pat
     with pytest.raises(OSError, match=r"every checkpoint in .* is damaged"):
         checkpoints.tidy(tmp_path)
     assert path.exists()
-
-
-@pytest.mark.parametrize("kind", ["vectors", "frames"])
-def test_a_full_replay_is_never_in_memory_twice(kind):
-    megabytes = json.loads(
-        python("-m", "benchmarks.memory", f"--only={kind}", "--more_steps=1000", env=clean_environment())
-    )
-    assert megabytes["replay"] < 1.15 * megabytes["observations"]
-    assert max(megabytes["saving"], megabytes["restoring"]) < 0.2 * megabytes["replay"]

@@ -93,7 +93,7 @@ def test_a_binding_that_was_dropped_or_added_is_a_change_and_a_new_default_is_no
 def test_one_binding_gives_bfloat16_products_with_float32_weights_losses_and_exports(name, tmp_path, request):
     request.addfinalizer(lambda: keras.config.set_dtype_policy("float32"))
     quick = ["Trainer.final_episodes = 1", "Trainer.eval_interval = None", "Trainer.keep_best = False"]
-    quick.append("ReplayFeed.capacity = 1000")
+    quick += ["ReplayFeed.capacity = 1000", "ReplayFeed.batch_size = 8"]
     trainer = experiment.configure([name], ["Run.mixed_precision = True", *quick]).build(tmp_path)
     agent, feed = trainer.loop.agent, trainer.loop.feed
     assert trainer.run((feed.warmup_steps or 2048) + 8)["updates"]

@@ -4,7 +4,7 @@ import tensorflow as tf
 from scipy import special
 
 import tfrl
-from tests.worlds import EXPERIENCE, run_again, small_agent, snapshot
+from tests.worlds import EXPERIENCE, no_exports, run_again, small_agent, snapshot
 from tfrl.agents import BehavioralCloningAgent, PPOAgent, SacAgent
 from tfrl.agents.conservative import continuous_penalty
 from tfrl.environments import Acrobot
@@ -38,11 +38,12 @@ def cloning(log):
     [
         (False, lambda log: small_agent(log, n_step_update=1, conservative_weight=0.1), 10, 10),
         (False, cloning, 0, 0),
-        (
+        pytest.param(
             True,
             lambda log: sac(log, critic_network=ContinuousQRQFunction, conservative_weight=0.1, initial_log_alpha=-3),
             0.6,
             1,
+            marks=pytest.mark.long_runs,
         ),
         (True, cloning, 0.25, 0.4),
     ],
@@ -53,7 +54,8 @@ def test_a_log_alone_trains_resumes_exactly_and_exports(tmp_path, continuous, ma
     whole, second = (tfrl.Trainer(log, make(log), tmp_path / name, **QUIET) for name in ("whole", "halves"))
     assert whole.run(1500)["updates"] == 1500
     expected = snapshot(whole.loop.agent)
-    assert run_again(whole, tmp_path / "halves", 70)["updates"] < second.run(1500)["updates"]
+    with no_exports():
+        assert run_again(whole, tmp_path / "halves", 70)["updates"] < second.run(1500)["updates"]
     np.testing.assert_equal(snapshot(second.loop.agent), expected)
     action = tf.saved_model.load(tmp_path / "whole/policy").signatures["serving_default"](step=tf.range(3.0))["action"]
     assert low <= np.min(action) <= np.max(action) <= high

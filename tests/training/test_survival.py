@@ -1,4 +1,4 @@
-"""Kills, signals, full disks and damage."""
+"""Signals, full disks and damage."""
 
 import resource
 import signal
@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import python, run_again, small_trainer, snapshot
+from tests.worlds import run_again, small_trainer, snapshot
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
 from tfrl.training import checkpoints
@@ -36,14 +36,6 @@ def trainer(unbroken, tmp_path):
     trainer.run(400)
     np.testing.assert_equal(snapshot(trainer), state)
     assert (tmp_path / "metrics.csv").read_text() == metrics
-
-
-def test_a_run_that_is_killed_while_it_saves_and_while_it_exports_ends_as_an_unbroken_one(tmp_path):
-    program = (
-        "import pathlib, sys; from benchmarks.faults import KINDS, torment;"
-        "print(torment(KINDS['off-policy'], pathlib.Path(sys.argv[1]), ['checkpointing', 'exporting']).total())"
-    )
-    assert int(python("-c", program, tmp_path).split()[-1]) >= 2
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

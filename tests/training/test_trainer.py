@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import PYTHON_WORLD_MODE, Counter, Probe, run_again, small_agent, small_trainer, snapshot
+from tests.worlds import PYTHON_WORLD_MODE, Counter, Probe, no_exports, run_again, small_agent, small_trainer, snapshot
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
@@ -83,8 +83,9 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
 
     whole = trainer("whole", mode=mode)
     expected, state = whole.run(700), snapshot(whole)
-    run_again(whole, tmp_path / "parts", 23)
-    whole.run(437)
+    with no_exports():
+        run_again(whole, tmp_path / "parts", 23)
+        whole.run(437)
     parts = trainer("parts")
     assert parts.run(700) | {"seconds": 0} == expected | {"seconds": 0}
     assert expected["mode"] == mode
@@ -92,6 +93,7 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
     assert rows(tmp_path / "parts") == rows(tmp_path / "whole")
 
 
+@no_exports()
 def test_logging_and_evaluating_change_nothing_that_is_learned(tmp_path):
     quiet, busy = small_trainer(tmp_path / "a"), small_trainer(tmp_path / "b", log_interval=7, eval_interval=31)
     quiet.run(300)
@@ -100,6 +102,7 @@ def test_logging_and_evaluating_change_nothing_that_is_learned(tmp_path):
     np.testing.assert_equal(snapshot(busy.loop.agent), snapshot(quiet.loop.agent))
 
 
+@no_exports()
 def test_every_mode_takes_the_same_steps(tmp_path):
     trainers = [small_trainer(tmp_path / mode, mode=mode) for mode in ("xla", "graph", "eager")]
     for trainer in trainers:
@@ -109,6 +112,7 @@ def test_every_mode_takes_the_same_steps(tmp_path):
             np.testing.assert_allclose(trainer.variables[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
+@no_exports()
 def test_a_resumed_run_has_its_epsilon_replay_optimizer_and_target_and_no_second_warm_up(tmp_path):
     def trainer():
         schedule = keras.optimizers.schedules.PolynomialDecay(1.0, 1000, 0.05)

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import bandit, python, run_again, snapshot
+from tests.worlds import bandit, no_exports, python, run_again, snapshot
 from tfrl.agents import bandits
 from tfrl.environments import CartPole
 from tfrl.environments.bandits import PiecewiseBernoulliEnvironment
@@ -104,8 +104,9 @@ def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
     assert (summary["mode"], summary["updates"]) == ("xla", 300)
     assert summary["regret_per_decision"] < 0.2  # Uniform play has 0.5, and never adapting 0.4.
     expected = snapshot(whole)
-    run_again(whole, tmp_path / "parts", 610)
-    parts.run(1200)
+    with no_exports():
+        run_again(whole, tmp_path / "parts", 610)
+        parts.run(1200)
     np.testing.assert_equal(snapshot(parts), expected)
     for name in ("metrics.csv", "changes.csv"):
         assert (tmp_path / "parts" / name).read_text() == (tmp_path / "whole" / name).read_text()

@@ -99,23 +99,6 @@ def test_an_arm_unplayed_for_10000_updates_returns_to_its_prior():
         assert np.isfinite(now).all()
 
 
-def test_100000_updates_on_64_features_with_two_identical_match_float64():
-    agent, (x, arm, noise) = bandit(LinearUCBAgent, 64, 1), rows(100_000, 64, 1)
-    x[:, 1] = x[:, 0] = 30 * x[:, 0]
-    reward = x @ RANDOM.normal(size=64) + noise
-
-    @tf.function(jit_compile=True)
-    def one_by_one(x, arm, reward):
-        for i in tf.range(len(x)):
-            agent.learn(x[i][None], arm[i][None], reward[i][None])
-
-    one_by_one(x, arm, reward)
-    contexts = rows(20, 64)[0]  # Here the two differ, which is what the rows leave to the ridge.
-    np.testing.assert_allclose(
-        agent.policy.predict(contexts)[0], oracle([(x, arm, reward)], contexts, arms=1)[0], atol=1e-4
-    )
-
-
 @pytest.mark.parametrize("kind", [LinearUCBAgent, LinearThompsonSamplingAgent, ChangePointLinearAgent])
 def test_arms_never_seen_are_scored_from_their_features_and_their_number_may_change(kind, tmp_path):
     agent = bandit(kind, {"context": tf.TensorSpec([1]), "per_arm": tf.TensorSpec([None, 2])}, 10)

@@ -1,6 +1,7 @@
 PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/pip install --no-compile
 # The tests' install is compiled as it is imported. Without the cache, each process would compile TensorFlow again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -33,5 +34,5 @@ $(VENV)/.installed: setup.py
 
 $(VENV)/.installed-dev: setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
+	$(INSTALL) --quiet --editable '.[dev]'
 	touch $@

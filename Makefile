@@ -11,10 +11,11 @@ demo: $(VENV)/.installed
 	$(BIN)/tfrl train --gin_file=qrdqn_cartpole --root_dir=runs/cartpole
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal -m 'not variant'
 
 long-test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 benchmarks/long
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal -m variant
+	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal benchmarks/long
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
 """The project as a whole: its examples, its layers of imports, and its wheel."""
 
+import contextlib
 import re
 import runpy
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 
 import tfrl
 from tests.worlds import python
+from tfrl.bin.cli import main
 
 pytestmark = pytest.mark.long_runs
 
@@ -65,7 +68,12 @@ def test_the_augmentation_example_draws_its_picture(run, tmp_path):
     assert (tmp_path / run("draw_augmentations").strip()).stat().st_size > 20_000
 
 
-def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(run):
+def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(run, monkeypatch):
+    def in_this_process(command, check, cwd):
+        with contextlib.chdir(cwd):
+            assert main(command[3:]) == 0
+
+    monkeypatch.setattr(subprocess, "run", in_this_process)
     printed = run("bandit_from_csv")
     robust, logged = (float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("doubly robust", "logging policy"))
     assert robust > 1.4 * logged

@@ -9,6 +9,7 @@ from unittest import mock
 
 import gymnasium
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tfrl
@@ -146,6 +147,12 @@ def no_exports():
     """For runs whose export nobody reads. Writing and scoring it takes about as long as compiling the loop."""
     with mock.patch.multiple(Evaluator, export=lambda *_: None, score_export=lambda *_: {}):
         yield
+
+
+def with_variants(cases, *variants):
+    """Both as parameters, each once. The variants are left to `make long-test`."""
+    usual = [case for case in cases if case not in variants]
+    return usual + [pytest.param(case, marks=pytest.mark.variant) for case in variants]
 
 
 def run_again(trainer, root, steps):

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import no_exports, run_again, snapshot
+from tests.worlds import no_exports, run_again, snapshot, with_variants
 from tfrl.agents import DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
 from tfrl.augmentation import DrQPipeline
 from tfrl.environments import ActionRepeat, CartPole, FrameStack, Pendulum, PixelPendulum
@@ -63,7 +63,7 @@ def trainer(case, root):
     return tfrl.Trainer(env, agent, root, feed=feed(env, agent, **feed_options), **quiet)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", with_variants(CASES, "simple_q", "simple_ac", "ppo, continuous"))
 def test_it_resumes_exactly_and_its_export_acts_as_its_policy(case, tmp_path):
     whole, halves = tmp_path / "whole", tmp_path / "halves"
     unbroken, second = trainer(case, whole), trainer(case, halves)

@@ -43,6 +43,7 @@ ACTIONS = {
 ARRAYS = ["discrete", "box", "multi_discrete", "multi_binary"]
 SUPPORTED = {DqnAgent: ["discrete"], SimpleQ: ["discrete"], SimpleAC: ["discrete"], SacAgent: ["box"]}
 SUPPORTED |= {PPOAgent: ARRAYS, BehavioralCloningAgent: ARRAYS}
+ALWAYS_TESTED = [(DqnAgent, "discrete"), (PPOAgent, "multi_discrete")]
 
 
 class Noise(gymnasium.Env):
@@ -85,7 +86,7 @@ def litert_actions(path, spec, observation):
 @pytest.mark.parametrize(
     ("kind", "actions"),
     [
-        (kind, name)
+        pytest.param(kind, name, marks=[pytest.mark.variant] * ((kind, name) not in ALWAYS_TESTED))
         for kind, names in SUPPORTED.items()
         for name in names[: 1 if kind is BehavioralCloningAgent else None]
     ],

@@ -163,6 +163,7 @@ def test_help_and_configs_do_not_import_tensorflow():
     assert "qrdqn_cartpole          QR-DQN balances CartPole" in python("-c", program, "configs")
 
 
+@pytest.mark.variant
 def test_drq_runs_resumes_and_exports_on_pong(tmp_path):
     small = ["ReplayFeed.capacity=500", "ReplayFeed.warmup_steps=30", "ReplayFeed.batch_size=2"]
     small += ["Trainer.eval_episodes=1", "Trainer.final_episodes=1"]

@@ -3,6 +3,7 @@ import keras
 import pytest
 import tensorflow as tf
 
+from tests.worlds import with_variants
 from tfrl.training import bindings, config, experiment, shipped
 
 
@@ -89,7 +90,7 @@ def test_a_binding_that_was_dropped_or_added_is_a_change_and_a_new_default_is_no
         bindings.refuse_changes(stored, "A.y = 2", explicit="A.y = 2")
 
 
-@pytest.mark.parametrize("name", ["drq_pendulum_pixels", "qrdqn_cartpole", "ppo_pendulum"])
+@pytest.mark.parametrize("name", with_variants(["qrdqn_cartpole"], "drq_pendulum_pixels", "ppo_pendulum"))
 def test_one_binding_gives_bfloat16_products_with_float32_weights_losses_and_exports(name, tmp_path, request):
     request.addfinalizer(lambda: keras.config.set_dtype_policy("float32"))
     quick = ["Trainer.final_episodes = 1", "Trainer.eval_interval = None", "Trainer.keep_best = False"]

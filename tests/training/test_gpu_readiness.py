@@ -6,13 +6,17 @@ import pytest
 import tensorflow as tf
 
 from benchmarks import stablehlo
-from tests.worlds import python, small_trainer
+from tests.worlds import python, small_trainer, with_variants
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.execution import Compiler, has_kernel, op_types
 from tfrl.training import experiment, shipped
 
+# Each has the agent of another config, with other sizes or in another world.
+ALIKE = """changepoint_drifting drq_atari ppo_cartpole ppo_gymnasium ppo_lunarlander qrdqn_gymnasium tqc_gymnasium
+tqc_pendulum"""
 
-@pytest.fixture(params=shipped.descriptions(), scope="module")
+
+@pytest.fixture(params=with_variants(shipped.descriptions(), *ALIKE.split()), scope="module")
 def trainer(request, tmp_path_factory, small_logs):
     trainer = experiment.configure([request.param], small_logs(request.param)).build(tmp_path_factory.mktemp("run"))
     env = getattr(trainer.loop.environment, "environment", trainer.loop.environment)

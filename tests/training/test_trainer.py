@@ -9,7 +9,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import PYTHON_WORLD_MODE, Counter, Probe, no_exports, run_again, small_agent, small_trainer, snapshot
+from tests.worlds import (
+    PYTHON_WORLD_MODE,
+    Counter,
+    Probe,
+    no_exports,
+    run_again,
+    small_agent,
+    small_trainer,
+    snapshot,
+    with_variants,
+)
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
@@ -64,7 +74,7 @@ def test_a_run_fills_its_folder(tmp_path, capsys):
     assert all(text in shown for text in ("mode xla: the whole loop", "250/250", "steps/s", "return", "left"))
 
 
-@pytest.mark.parametrize("mode", ["xla", "graph"])
+@pytest.mark.parametrize("mode", with_variants(["xla"], "graph"))
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
     def trainer(name, **options):
         keras.utils.set_random_seed(0)
@@ -145,7 +155,7 @@ class Poisoned(Probe):
 
 
 @pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
-@pytest.mark.parametrize("field", ["reward", "observation"])
+@pytest.mark.parametrize("field", with_variants(["reward"], "observation"))
 def test_a_nan_is_reported_by_name_and_step_and_the_checkpoint_is_clean(tmp_path, mode, field):
     if field == "reward":
         env = Probe(lambda coin, steps, action: tf.where(steps == 129, math.nan, 0.0), length=200)

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import bandit, no_exports, python, run_again, snapshot
+from tests.worlds import bandit, no_exports, python, run_again, snapshot, with_variants
 from tfrl.agents import bandits
 from tfrl.environments import CartPole
 from tfrl.environments.bandits import PiecewiseBernoulliEnvironment
@@ -39,6 +39,7 @@ def test_ties_are_broken_at_random(kind):
     np.testing.assert_allclose(np.bincount(step.action) / 8000, 0.25, atol=0.02)
 
 
+@pytest.mark.parametrize("compiled", with_variants(["eager", "xla"], "graph"), indirect=True)
 def test_the_propensity_is_the_true_frequency_with_masks_and_a_floor(kind, compiled):
     agent = bandit(
         kind, {"context": tf.TensorSpec([2]), "mask": tf.TensorSpec([4], tf.int32)}, 4, exploration_floor=0.3
@@ -93,6 +94,7 @@ def test_bad_rows_are_named_and_change_nothing(kind):
     np.testing.assert_equal(snapshot(agent), before)
 
 
+@pytest.mark.parametrize("kind", with_variants(AGENTS, "thompson", "neural"), indirect=True)
 def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
     def trainer(name):
         env = PiecewiseBernoulliEnvironment([[0.9, 0.1, 0.2], [0.1, 0.2, 0.9]], 600, batch_size=4)

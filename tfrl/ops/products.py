@@ -32,9 +32,7 @@ def matmul(
     """No sum of over `most_terms` is written out, which takes time to compile."""
     if not (for_cpu_xla() and a.shape.is_fully_defined() and b.shape.is_fully_defined()):
         return tf.matmul(a, b, transpose_a, transpose_b)
-    if (
-        a.dtype == tf.bfloat16 and not _MAY_HAVE_BFLOAT16
-    ):  # The sums are the same, and quicker than YNNPACK's emulation.
+    if a.dtype == tf.bfloat16 and not _MAY_HAVE_BFLOAT16:  # The same sums, sooner than YNNPACK's emulation.
         a, b = (stored(tf.cast(x, tf.float32)) for x in (a, b))
         return tf.cast(matmul(a, b, transpose_a, transpose_b, most_terms), tf.bfloat16)
     left = tf.linalg.matrix_transpose(a) if transpose_a else a

@@ -89,8 +89,16 @@ def for_cpu_xla() -> bool:
 def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:
     """The kinds of op in a traced function, and in every function that it calls."""
     graph = traced.graph.as_graph_def()
-    nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-    return {node.op for node in nodes} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
+    return {node.op for node in _nodes(graph)} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
+
+
+def uses_bfloat16(traced: tf.types.experimental.ConcreteFunction) -> bool:
+    attributes = (value for node in _nodes(traced.graph.as_graph_def()) for value in node.attr.values())
+    return any(value.type == tf.bfloat16.as_datatype_enum for value in attributes)
+
+
+def _nodes(graph: Any) -> list[Any]:
+    return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
 def _loops_over_slow_ops(traced: tf.types.experimental.ConcreteFunction) -> bool:

@@ -1,0 +1,48 @@
+"""Left alone, XLA fuses such networks into the mean of their quantiles, and gives wrong numbers."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfrl
+from tfrl.agents import DqnAgent
+from tfrl.environments import CartPole
+from tfrl.evaluation import Rollouts
+from tfrl.execution import Compiler
+from tfrl.networks import DiscreteQRQFunction, VectorEncoder
+from tfrl.ops import products
+from tfrl.seeding import derive_seed
+from tfrl.training.export import load_export, score_export
+
+ENCODERS = {
+    "tfrl's": lambda: VectorEncoder((64, 64)),
+    "normalised": lambda: VectorEncoder((64, 64), layer_norm=True),
+    "Keras'": lambda: keras.Sequential([keras.layers.Dense(64, "relu") for _ in range(2)]),
+}
+
+
+@pytest.fixture(autouse=True)
+def mixed(monkeypatch):
+    monkeypatch.setattr(products, "_MAY_HAVE_BFLOAT16", True)
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    keras.utils.set_random_seed(0)
+    yield
+    keras.config.set_dtype_policy("float32")
+
+
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_a_compiled_head_gives_the_eager_values(encoder):
+    head, x = DiscreteQRQFunction(ENCODERS[encoder](), 2), tf.random.normal([256, 4])
+    head.build_for(x)
+    compiled = Compiler("xla").step(lambda x: head(x).q_value, tf.TensorSpec.from_tensor(x))
+    np.testing.assert_allclose(compiled(x), head(x).q_value, atol=0.02)
+
+
+def test_an_export_scores_what_it_does_when_called_from_python(tmp_path):
+    env = CartPole(batch_size=64)
+    tfrl.export_policy(
+        DqnAgent(env.time_step_spec(), env.action_spec(), encoder=VectorEncoder((64, 64))).policy, tmp_path
+    )
+    expected = Rollouts(env, load_export(tmp_path)[2]).score(128, derive_seed(0, "export"))
+    assert score_export(tmp_path, env, 128, 0) == expected

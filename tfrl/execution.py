@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import functools
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -105,9 +104,7 @@ def _loops_over_slow_ops(traced: tf.types.experimental.ConcreteFunction) -> bool
     """Whether a step has such a loop of its own, as PPO has over its minibatches."""
     graph = traced.graph.as_graph_def()
     nodes = {function.signature.name: function.node_def for function in graph.library.function}
-    bodies = [
-        node.attr["body"].func.name for node in itertools.chain(graph.node, *nodes.values()) if "body" in node.attr
-    ]
+    bodies = [node.attr["body"].func.name for node in _nodes(graph) if "body" in node.attr]
     return any(node.op in _SLOW_IN_LOOPS for body in bodies for node in nodes[body])
 
 

@@ -5,7 +5,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Compiling takes much of the tests' time. The older emitters copy a replay of frames at each step, so keep those small.
 os.environ["XLA_FLAGS"] = XLA_FLAGS = (
     "--xla_flags_reset=true --xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters"
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
+    "--xla_cpu_experimental_ynn_fusion_type=+reduce"  # The default, which a test with bfloat16 leaves changed.
 )
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Or code that a user's tf.function cannot convert only warns.
 

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
+from tfrl import bfloat16
 from tfrl.scopes import holding
 
 MODES = ("xla", "graph", "python", "eager")
@@ -65,17 +66,20 @@ class Compiler:
         return traced
 
     def _choose(self, traced: tf.types.experimental.ConcreteFunction, is_loop: bool) -> tuple[str, str]:
-        ops = op_types(traced)
+        graph = traced.graph.as_graph_def()
+        ops = _op_types(graph)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
         if "CollectiveReduceV2" in ops:
             return "graph", "the replicas add up their gradients or rows between XLA steps"
         if missing := sorted(op for op in ops if not has_kernel(op, "XLA_CPU_JIT")):
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
+        if self._on_cpu and _uses_bfloat16(graph) and not bfloat16.make_safe():
+            return "graph", f"XLA has already started without {bfloat16.FLAG}, and would get bfloat16 wrong"
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
         has_slow_ops = self._on_cpu and ops & _SLOW_IN_LOOPS
-        if has_slow_ops and self._requested != "xla" and (is_loop or _loops_over_slow_ops(traced)):
+        if has_slow_ops and self._requested != "xla" and (is_loop or _loops_over_slow_ops(graph)):
             return "graph", "on a CPU, the gradients of Keras' convolutions are slow inside an XLA loop"
         return "xla", "the whole loop is one XLA program"
 
@@ -87,22 +91,24 @@ def for_cpu_xla() -> bool:
 
 def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:
     """The kinds of op in a traced function, and in every function that it calls."""
-    graph = traced.graph.as_graph_def()
+    return _op_types(traced.graph.as_graph_def())
+
+
+def _op_types(graph: Any) -> set[str]:
     return {node.op for node in _nodes(graph)} - {"Placeholder"} - {f.signature.name for f in graph.library.function}
 
 
-def uses_bfloat16(traced: tf.types.experimental.ConcreteFunction) -> bool:
-    attributes = (value for node in _nodes(traced.graph.as_graph_def()) for value in node.attr.values())
-    return any(value.type == tf.bfloat16.as_datatype_enum for value in attributes)
+def _uses_bfloat16(graph: Any) -> bool:
+    casts = (node for node in _nodes(graph) if node.op == "Cast")
+    return any(cast.attr[end].type == tf.bfloat16.as_datatype_enum for cast in casts for end in ("SrcT", "DstT"))
 
 
 def _nodes(graph: Any) -> list[Any]:
     return [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
 
 
-def _loops_over_slow_ops(traced: tf.types.experimental.ConcreteFunction) -> bool:
+def _loops_over_slow_ops(graph: Any) -> bool:
     """Whether a step has such a loop of its own, as PPO has over its minibatches."""
-    graph = traced.graph.as_graph_def()
     nodes = {function.signature.name: function.node_def for function in graph.library.function}
     bodies = [node.attr["body"].func.name for node in _nodes(graph) if "body" in node.attr]
     return any(node.op in _SLOW_IN_LOOPS for body in bodies for node in nodes[body])

@@ -1,11 +1,14 @@
 """Left alone, XLA fuses such networks into the mean of their quantiles, and gives wrong numbers."""
 
+import os
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrl
+from tfrl import bfloat16
 from tfrl.agents import DqnAgent
 from tfrl.environments import CartPole
 from tfrl.evaluation import Rollouts
@@ -39,10 +42,47 @@ def test_a_compiled_head_gives_the_eager_values(encoder):
     np.testing.assert_allclose(compiled(x), head(x).q_value, atol=0.02)
 
 
+def own_network():
+    """With a sum inside it, out of reach of anything that tfrl could put around it."""
+    layers = [keras.layers.Dense(64, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(64, dtype="float32")]
+    model, x = keras.Sequential(layers), tf.random.normal([256, 4])
+    model(x)
+    return lambda x: tf.reduce_mean(tf.reshape(model(x), [256, 2, 32]), -1), x
+
+
+def test_a_users_own_network_gives_the_eager_values_under_xla():
+    network, x = own_network()
+    compiled = Compiler("xla").step(network, tf.TensorSpec.from_tensor(x))
+    np.testing.assert_allclose(compiled(x), network(x), atol=0.02)
+
+
+def test_making_an_agent_protects_a_users_own_jit_compile():
+    env, (network, x) = CartPole(), own_network()
+    DqnAgent(env.time_step_spec(), env.action_spec())
+    np.testing.assert_allclose(tf.function(network, jit_compile=True)(x), network(x), atol=0.02)
+
+
+def test_once_xla_has_read_its_flags_bfloat16_stays_out_of_it(monkeypatch):
+    monkeypatch.setattr(bfloat16, "keep_sums_apart", lambda: None)
+    (network, x), compiler = own_network(), Compiler()
+    np.testing.assert_allclose(compiler.step(network, tf.TensorSpec.from_tensor(x))(x), network(x), atol=0.02)
+    assert compiler.mode == "graph"
+    with pytest.raises(ValueError, match=r"already started without .*-reduce"):
+        Compiler("xla").step(network, tf.TensorSpec.from_tensor(x))
+
+
+def test_float32_leaves_the_flag_alone():
+    keras.config.set_dtype_policy("float32")
+    env, (network, x) = CartPole(), own_network()
+    DqnAgent(env.time_step_spec(), env.action_spec())
+    Compiler("xla").step(network, tf.TensorSpec.from_tensor(x))
+    assert bfloat16.FLAG not in os.environ["XLA_FLAGS"]
+
+
 def test_an_export_scores_what_it_does_when_called_from_python(tmp_path):
     env = CartPole(batch_size=64)
     tfrl.export_policy(
         DqnAgent(env.time_step_spec(), env.action_spec(), encoder=VectorEncoder((64, 64))).policy, tmp_path
     )
     expected = Rollouts(env, load_export(tmp_path)[2]).score(128, derive_seed(0, "export"))
-    assert score_export(tmp_path, env, 128, 0) == expected
+    assert score_export(tmp_path, env, 128, 0) == pytest.approx(expected, rel=0.01)  # XLA rounds less often.

@@ -3,9 +3,10 @@
 import abc
 from typing import NamedTuple
 
+import keras
 import tensorflow as tf
 
-from tfrl import specs
+from tfrl import bfloat16, specs
 from tfrl.changes import ChangeLog
 from tfrl.policies import Policy
 from tfrl.state import Stateful
@@ -37,6 +38,8 @@ class Agent(Stateful, abc.ABC):
     changes: ChangeLog | None = None
 
     def __init__(self, policy: Policy, collect_policy: Policy, train_sequence_length: int) -> None:
+        if keras.config.dtype_policy().compute_dtype == "bfloat16":
+            bfloat16.keep_sums_apart()
         self.policy, self.collect_policy = policy, collect_policy
         self.train_sequence_length = train_sequence_length
         self.train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)

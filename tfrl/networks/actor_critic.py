@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.networks.encoders import Dense, PixelEncoder, VectorEncoder, expecting, shared_encoder
-from tfrl.networks.features import fenced, is_image
+from tfrl.networks.features import is_image
 
 
 class Composite(keras.Layer):
@@ -28,7 +28,7 @@ class Head(Composite):
         self.encoder, self.top = encoder, top
 
     def call(self, x: Any, training: bool = False) -> tf.Tensor:
-        return self.top(fenced(self.encoder(x, training=training)), training=training)
+        return self.top(self.encoder(x, training=training), training=training)
 
 
 def dense_head(encoder: keras.Layer, units: int, gain: float = 1.0) -> Head:
@@ -92,5 +92,5 @@ def build_actor_critic(model: keras.Layer, observation_spec: Any, n_parameters: 
 
 def parameters_and_values(model: keras.Layer, x: Any, training: bool = False) -> tuple[tf.Tensor, tf.Tensor]:
     """Such a model's pair, as float32 [B,P] and [B]."""
-    parameters, values = map(fenced, model(x, training=training))
+    parameters, values = model(x, training=training)
     return tf.cast(parameters, tf.float32), tf.cast(tf.reshape(values, [-1]), tf.float32)

@@ -4,12 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
-
-from tfrl.execution import for_cpu_xla
-from tfrl.ops.products import stored
 
 _SMALLEST_IMAGE = 36  # What the default filters reduce to one pixel.
 _WIDEST_ONE_HOT = 10_000
@@ -60,13 +56,3 @@ def as_rows(x: tf.Tensor, dtype: Any, bounds: Bounds = None) -> tf.Tensor:
         element, value = np.repeat(np.arange(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
         parts.append(tf.cast(tf.gather(index, element, axis=1) == value.astype(np.float32), tf.float32))
     return tf.cast(tf.concat(parts, axis=1), dtype)
-
-
-def fenced(x: tf.Tensor) -> tf.Tensor:
-    """A network's result, which in mixed precision XLA must store.
-
-    On a CPU, TensorFlow 2.22 would fuse a run of bfloat16 layers into a later sum, and that kernel gives wrong numbers.
-    """
-    if for_cpu_xla() and (x.dtype == tf.bfloat16 or keras.config.dtype_policy().compute_dtype == "bfloat16"):
-        return stored(x)
-    return x

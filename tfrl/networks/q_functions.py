@@ -10,7 +10,7 @@ from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts, check_fractions, check_sizes
 from tfrl.networks import forwarders
 from tfrl.networks.encoders import Dense
-from tfrl.networks.features import as_rows, fenced
+from tfrl.networks.features import as_rows
 from tfrl.ops import quantile_midpoints
 from tfrl.ops.grouped import grouped_affine, rows_per_tile
 from tfrl.ops.products import affine
@@ -62,7 +62,7 @@ class QFunction(keras.Layer):
         self.dense.build((None, shape[1]))
 
     def _values(self, *inputs: Any, training: bool) -> tf.Tensor:
-        return self.dense(fenced(self._features(list(inputs), training=training)), training=training)
+        return self.dense(self._features(list(inputs), training=training), training=training)
 
     def _features(self, inputs: list[Any], **options: Any) -> tf.Tensor:
         if len(inputs) > 1 and isinstance(self.encoder, keras.Sequential):
@@ -111,7 +111,7 @@ class DiscreteQRQFunction(_DiscreteQFunction):
         self.n_quantiles = n_quantiles
 
     def call(self, x: Any, training: bool = False) -> QFunctionOutput:
-        features = fenced(self._features([x], training=training))
+        features = self._features([x], training=training)
         output = _with_quantiles(self._by_action(self.dense(features, training=training)), keepdims=False)
         plain = type(self.dense) is Dense and self.dense.use_bias and self.dense.activation is keras.activations.linear
         return self._with_shortcuts(output, features) if plain and for_cpu_xla() else output
@@ -195,7 +195,7 @@ class ModelQFunction(QFunction):
         shape = getattr(values, "shape", None)
         if shape is None or shape[1:] != [self.action_size]:
             raise ValueError(f"model must give Q-values [B,{self.action_size}]; got {shape or type(values).__name__}")
-        return QFunctionOutput(tf.cast(fenced(values), tf.float32))
+        return QFunctionOutput(tf.cast(values, tf.float32))
 
 
 def checked_cvar_alpha(alpha: float, has_quantiles: bool) -> float:

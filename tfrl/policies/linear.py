@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import check_sizes
-from tfrl.networks.features import fenced
 from tfrl.ops import ridge
 from tfrl.policies.bandit import BanditPolicy, best_shares
 from tfrl.policies.contexts import rows
@@ -64,7 +63,7 @@ class LinearPolicy(BanditPolicy):
         return self._encode(inputs) - self.centre
 
     def _encode(self, inputs: tf.Tensor) -> tf.Tensor:
-        x = rows(tf.cast(inputs if self.encoder is None else fenced(self.encoder(inputs, training=False)), tf.float64))
+        x = rows(tf.cast(inputs if self.encoder is None else self.encoder(inputs, training=False), tf.float64))
         return tf.pad(x, [[0, 0], [0, 1]], constant_values=1) if self._add_bias else x
 
     def predict(self, observation: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
-from tfrl.execution import Compiler, uses_bfloat16
+from tfrl.execution import Compiler
 from tfrl.files import MARK, folder_written_whole, refuse_foreign, refuse_newer
 from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
@@ -107,9 +107,7 @@ def score_export(path: Path, environment: Environment, episodes: int, seed: int)
     gives, takes = model.get_metadata()["actions"].numpy().decode(), _describe_actions(environment.action_spec())
     if gives != takes:
         raise ValueError(f"the policy gives actions {gives}, but the environment takes {takes}")
-    # One round would not repay XLA. And an export has no fences, without which XLA gets bfloat16 wrong on a CPU.
-    plain = episodes <= environment.batch_size or uses_bfloat16(model.signatures["serving_default"])
-    compiler = Compiler("graph" if plain else None)
+    compiler = Compiler("graph" if episodes <= environment.batch_size else None)  # One round would not repay XLA.
     return Rollouts(environment, serve, compiler.loop).score(episodes, derive_seed(seed, "export"))
 
 

@@ -67,6 +67,15 @@ def test_a_failed_trial_stops_no_other_a_bad_one_is_cut_short_and_only_what_is_l
     assert stopped["steps"] < 400
 
 
+@pytest.mark.variant
+def test_a_trial_in_bfloat16_after_one_in_float32_is_still_compiled(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+    monkeypatch.delenv("XLA_FLAGS")  # The tests' own have XLA read its flags again.
+    flags = ["--gin_file=simple_q_cartpole", f"--root_dir={tmp_path}", "--steps=10"]
+    python("-m", "tfrl", "sweep", *flags, "--grid=Run.mixed_precision=[False, True]")
+    assert [json.loads(path.read_text())["mode"] for path in tmp_path.glob("*/*/summary.json")] == ["xla", "xla"]
+
+
 def write_run(folder, score, seed, binding=None):
     folder.mkdir(parents=True)
     (folder / "metrics.csv").write_text(f"steps,eval_return,train_return\n10,0,1\n20,,1\n30,{score},1\n")

@@ -67,6 +67,8 @@ def run(
     os.environ["RAY_AIR_NEW_OUTPUT"] = "0"
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     shared = {"directory": str(Path.cwd()), "pauses": bool(scheduler)}
+    # bfloat16 needs a flag that XLA reads only once in a process.
+    precisions = {binding for trial in trials for binding in trial.bindings if "mixed_precision" in binding}
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # Ray's own would not let them save.
     with tempfile.TemporaryDirectory(dir=root, prefix=".tune-") as scratch:
         tune.Tuner(
@@ -74,7 +76,7 @@ def run(
             param_space={"trial": tune.grid_search(list(trials)), **shared},
             tune_config=tune.TuneConfig(
                 scheduler={"asha": _Halving, "median": _Median}[scheduler]() if scheduler else None,
-                reuse_actors=True,  # Importing TensorFlow takes a third of a short run.
+                reuse_actors=len(precisions) < 2,  # Importing TensorFlow takes a third of a short run.
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(

@@ -50,3 +50,13 @@ def test_a_python_loop_over_train_is_compiled_learns_the_same_and_survives_a_nan
     with pytest.raises(Fault, match="loss is NaN"):
         ours.train(EXPERIENCE._replace(reward=EXPERIENCE.reward * np.nan))
     assert all(np.isfinite(value).all() for value in snapshot(ours).values())
+
+
+def test_it_runs_eagerly_for_a_debugger():
+    seen = []
+    tf.config.run_functions_eagerly(True)
+    try:
+        tfrl.function(lambda x: seen.append(x.numpy()))(tf.constant(3))
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert seen == [3]

@@ -27,7 +27,7 @@ def function(python_function: Callable[..., Any], autograph: bool = True) -> Cal
     programs = _Programs(python_function, autograph)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly():
+        if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
             return programs.converted(*args, **kwargs)
         tensors: list[tf.Tensor] = []
         return programs.run(_layout((args, kwargs), tensors), (args, kwargs), tensors)

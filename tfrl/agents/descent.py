@@ -70,12 +70,13 @@ class Descent(Stateful):
 
     def _own_gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo, tf.Tensor]:
         """The last is the number of rows that the loss is a mean over."""
+        variables = [weight.value for weight in self._weights]
         with holding(_rows, tf.constant(1.0)), tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch([weight.value for weight in self._weights])
+            tape.watch(variables)
             info = loss()
             rows = _rows.get()
         sound = check_finite(info.loss, "loss")
-        gradients = tape.gradient(info.loss, self._weights, unconnected_gradients="zero")
+        gradients = tape.gradient(info.loss, variables, unconnected_gradients="zero")
         if not is_fatal():  # Compiled code raises only afterwards, and one bad batch must not ruin the weights.
             gradients = [tf.where(sound, x, tf.zeros([], x.dtype)) for x in gradients]
         return gradients, info, rows

@@ -1,7 +1,9 @@
-"""Keeping bfloat16 right under XLA on a CPU.
+"""Keeping bfloat16 right on a CPU.
 
-TensorFlow 2.22 fuses a run of bfloat16 layers into a later sum, and that YNNPACK kernel gives wrong numbers. A flag
-stops such fusion for the whole process. It costs float32 runs up to a tenth, so only bfloat16 sets it.
+XLA in TensorFlow 2.22 fuses a run of bfloat16 layers into a later sum, and that YNNPACK kernel gives wrong numbers.
+A flag stops such fusion for the whole process. It costs float32 runs up to a tenth, so only bfloat16 sets it.
+
+Outside XLA, TensorFlow adds up the gradients of biases and filters in bfloat16, where 256 + 1 is 256.
 """
 
 import os
@@ -9,6 +11,12 @@ import os
 import tensorflow as tf
 
 FLAG = "--xla_cpu_experimental_ynn_fusion_type=-reduce"
+COARSE_OPS = {"BiasAddGrad", "Conv2DBackpropFilter"}
+
+
+def sums_coarsely(x: tf.Tensor) -> bool:
+    """Whether, outside XLA, Keras' own layers would get their gradients wrong on this input."""
+    return x.dtype == tf.bfloat16 and not tf.config.list_logical_devices("GPU")
 
 
 def keep_sums_apart() -> None:

@@ -75,7 +75,10 @@ class Compiler:
         if missing := sorted(op for op in ops if not has_kernel(op, "XLA_CPU_JIT")):
             return "graph", f"XLA has no kernel for {', '.join(missing)}"
         if self._on_cpu and _uses_bfloat16(graph) and not bfloat16.make_safe():
-            return "graph", f"XLA has already started without {bfloat16.FLAG}, and would get bfloat16 wrong"
+            reason = f"XLA has already started without {bfloat16.FLAG}, and would get bfloat16 wrong"
+            if any(node.op in bfloat16.COARSE_OPS and _is_bfloat16(node, "T") for node in _nodes(graph)):
+                raise ValueError(f"{reason}, as would Keras' layers outside it: put that in XLA_FLAGS and start again")
+            return "graph", reason
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
         has_slow_ops = self._on_cpu and ops & _SLOW_IN_LOOPS
@@ -99,8 +102,11 @@ def _op_types(graph: Any) -> set[str]:
 
 
 def _uses_bfloat16(graph: Any) -> bool:
-    casts = (node for node in _nodes(graph) if node.op == "Cast")
-    return any(cast.attr[end].type == tf.bfloat16.as_datatype_enum for cast in casts for end in ("SrcT", "DstT"))
+    return any(node.op == "Cast" and _is_bfloat16(node, end) for node in _nodes(graph) for end in ("SrcT", "DstT"))
+
+
+def _is_bfloat16(node: Any, attribute: str) -> bool:
+    return node.attr[attribute].type == tf.bfloat16.as_datatype_enum
 
 
 def _nodes(graph: Any) -> list[Any]:

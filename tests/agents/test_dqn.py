@@ -123,3 +123,23 @@ def test_windows_of_another_length_are_refused():
 def test_bad_arguments_are_named(options, cause):
     with pytest.raises(ValueError, match=cause):
         DqnAgent(specs.time_step_spec(tf.TensorSpec([4])), **{"action_spec": TWO_ACTIONS} | options)
+
+
+def test_a_weight_that_the_loss_does_not_reach_stays_as_it_is(compiled):
+    class WithSpareHead(VectorEncoder):
+        def build(self, x_shape):
+            super().build(x_shape)
+            self.spare = self.add_weight(shape=(3,), initializer="ones")
+
+    agent = small_agent(Acrobot(), encoder=WithSpareHead((7,)), n_step_update=1)
+    before = agent.q_network.dense.kernel.numpy()
+    compiled(agent.train)(EXPERIENCE)
+    assert (agent.q_network.dense.kernel.numpy() != before).any()
+    np.testing.assert_array_equal(agent.q_network.encoder.spare, 1)
+
+
+def test_integer_features_give_the_same_values_when_compiled():
+    head, x = DiscreteQRQFunction(keras.layers.Flatten(), 2, 3), tf.reshape(tf.range(20), [4, 5])
+    head.build_for(x)
+    traced = Compiler().step(lambda x: head(x).q_value, tf.TensorSpec.from_tensor(x))
+    np.testing.assert_allclose(traced(x), head(x).q_value, rtol=1e-5)

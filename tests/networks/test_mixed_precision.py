@@ -13,7 +13,7 @@ from tfrl.agents import DqnAgent
 from tfrl.environments import CartPole
 from tfrl.evaluation import Rollouts
 from tfrl.execution import Compiler
-from tfrl.networks import DiscreteQRQFunction, VectorEncoder
+from tfrl.networks import DiscreteQRQFunction, PixelEncoder, VectorEncoder
 from tfrl.ops import products
 from tfrl.seeding import derive_seed
 from tfrl.training.export import load_export, score_export
@@ -69,6 +69,29 @@ def test_once_xla_has_read_its_flags_bfloat16_stays_out_of_it(monkeypatch):
     assert compiler.mode == "graph"
     with pytest.raises(ValueError, match=r"already started without .*-reduce"):
         Compiler("xla").step(network, tf.TensorSpec.from_tensor(x))
+
+
+def gradients_of(encoder, x):
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(tf.cast(encoder(x, training=True), tf.float32))
+    return tape.gradient(total, encoder.trainable_variables)
+
+
+def test_outside_xla_the_gradients_of_tfrl_s_layers_are_those_of_float32():
+    x = tf.random.uniform([2048, 5, 7, 2])
+    coarse, fine = (PixelEncoder([(4, 3, 1)], (6,), activation=None, dtype=d) for d in ("mixed_bfloat16", "float32"))
+    coarse.build(x.shape), fine.build(x.shape)
+    coarse.set_weights(fine.get_weights())
+    for found, expected in zip(gradients_of(coarse, x), gradients_of(fine, x), strict=True):
+        assert np.linalg.norm(found - expected) < 0.02 * np.linalg.norm(expected)
+
+
+def test_once_xla_has_read_its_flags_keras_layers_cannot_train_in_bfloat16(monkeypatch):
+    monkeypatch.setattr(bfloat16, "keep_sums_apart", lambda: None)
+    encoder, x = ENCODERS["Keras'"](), tf.zeros([3, 4])
+    encoder(x)
+    with pytest.raises(ValueError, match=r"-reduce.*XLA_FLAGS"):
+        Compiler().step(lambda: gradients_of(encoder, x))
 
 
 def test_float32_leaves_the_flag_alone():

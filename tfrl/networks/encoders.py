@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfrl import bfloat16
 from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts
 from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
@@ -171,7 +172,7 @@ class Convolution(keras.layers.Conv2D):
     """Square, channels last, and with no padding."""
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if for_cpu_xla():
+        if _takes_own_form(inputs, training):
             arguments = inputs, tf.convert_to_tensor(self.kernel), self.strides[0]
             if tile := best_tile(*arguments, training):
                 return self.activation(convolve_in_tiles(*arguments, tile) + self.bias)
@@ -188,8 +189,9 @@ class Dense(keras.layers.Dense):
         return super().add_weight(*args, **{"autocast": self.compute_dtype != self.variable_dtype} | kwargs)
 
     def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
-        if not (for_cpu_xla() and inputs.shape.rank == 2 and self.use_bias):
+        if not (_takes_own_form(inputs, training) and inputs.shape.rank == 2 and self.use_bias):
             return super().call(inputs)
+        inputs = tf.cast(inputs, self.compute_dtype)  # Keras casts only floats.
         return self.activation(affine(inputs, tf.convert_to_tensor(self.kernel), tf.convert_to_tensor(self.bias)))
 
 
@@ -216,6 +218,10 @@ def expecting(layer: Any, observation_spec: Any) -> Any:
     elif getattr(layer, "begins_with_encoder", False):
         expecting(layer.encoder, observation_spec)
     return layer
+
+
+def _takes_own_form(inputs: tf.Tensor, training: bool) -> bool:
+    return for_cpu_xla() or (training and bfloat16.sums_coarsely(inputs))
 
 
 def _chain(layers: Sequence[keras.Layer], x: Any, training: bool) -> Any:

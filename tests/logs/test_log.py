@@ -108,6 +108,43 @@ def test_bad_input_is_named(tmp_path, text, options, cause):
         read(tmp_path, text, **options)
 
 
+@pytest.mark.parametrize("cell", [np.asarray, list, np.ndarray.tolist], ids=["array", "NumPy's list", "list"])
+def test_arrays_in_a_csv_s_cells_are_numbers(tmp_path, cell):
+    random = np.random.default_rng(0)
+    seen, done = np.float32(random.normal(size=(5, 30))), np.float32(random.normal(size=(5, 2)))
+    frame = pd.DataFrame({"observation": map(cell, seen), "action": map(cell, done), "reward": list("tfftt")})
+    frame.to_csv(tmp_path / "log.csv")
+    log = Log(tmp_path / "log.csv")
+    np.testing.assert_allclose(np.c_[log.observation, log.action], np.c_[seen, done], atol=1e-7)
+    assert log.reward.tolist() == [1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ([f"{1000.5 + row:,}" for row in range(200)], "row 1, .* thousands mark"),
+        ([f"{10**6 + row % 3:,}" for row in range(200)], "row 1, .* thousands mark"),
+        ([str(row / 7) if row % 4 == 0 else r"\N" for row in range(200)], "row 2, .* is not a finite number"),
+        (pd.date_range("2024-01-01", periods=200, freq="min"), "200 different values in 200 rows"),
+        (["[1, 2]", "[3]"], "row 2, .* is not 2 numbers"),
+        (["[1 2 3]", "[1 ... 9]"], "row 2, .* is not a finite number"),
+    ],
+)
+def test_what_is_no_category_does_not_become_one(tmp_path, cells, cause):
+    pd.DataFrame({"observation": cells, "action": 0, "reward": 0}).to_csv(tmp_path / "log.csv")
+    with pytest.raises(ValueError, match=cause):
+        Log(tmp_path / "log.csv")
+    column = Log(tmp_path / "log.csv", categorical="observation").schema.columns[0]
+    assert len(column.vocabulary) == len(set(cells))
+
+
+def test_intervals_are_categories_and_listed_prices_are_discrete():
+    rows = {"observation": ["(0, 10]", "[10, 20)", "(0, 10]"], "action": [9.99, 5, 9.99], "reward": [0, 1, 0]}
+    log = Log(rows, actions=[5, 7.5, 9.99])
+    assert (log.schema.actions, log.action.tolist()) == (["5.0", "7.5", "9.99"], [2, 0, 2])
+    assert log.schema.columns[0].vocabulary == ["(0, 10]", "[10, 20)"]
+
+
 @pytest.mark.parametrize("labels", [["no", "yes", "no"], ["10%", "5%", "none"]])
 def test_actions_keep_their_spelling_and_yes_and_no_are_numbers_only_alone(labels):
     columns = {"sure": ["yes", "no", "no"], "vague": ["yes", "no", "maybe"]}
@@ -174,6 +211,13 @@ def test_mixed_episodes_are_put_in_order_and_the_last_are_held_out():
     assert transitions(Log(frame, **marks, time_limit="none", holdout=0.5)) == [*EXPECTED[:2], [3, 30, 0, 0]]
     with pytest.raises(ValueError, match="3 steps, which is above the time_limit of 2"):
         Log(frame, **marks, time_limit=2)
+
+
+def test_without_episode_ids_times_may_move_whole_episodes_and_may_not_mix_them():
+    marks = {"terminal": "fell", "timeout": "late", "time": "t"}
+    assert transitions(Log(EPISODES | {"t": [9, 9, 9, 8, 8]}, **marks)) == EXPECTED[2:] + EXPECTED[:2]
+    with pytest.raises(ValueError, match="would mix episodes"):
+        Log(EPISODES | {"t": [0, 1, 2, 0, 1]}, **marks)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

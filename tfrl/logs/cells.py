@@ -10,6 +10,9 @@ import pandas as pd
 
 LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
 _WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
+_GROUPED = r"[-+]?\d{1,3}(?:[,.' ]\d{3})+(?:[.,]\d+)?"
+_ARRAY = r"(?s)\[[\[\s]*(?:np\.\w+\()?[-+]?\d.*\]"  # As Python prints a list, or NumPy an array.
+_FEWEST_ROWS = 100  # To tell that a column's values seldom recur.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")
 
@@ -52,12 +55,21 @@ class Cells:
         cells = self._strings(name)
         cells = cells[cells != ""]
         missing, words = cells.str.lower().isin(_MISSING), cells.str.lower().isin(_WORDS)
-        numbers = _parsed(cells).notna() & ~words
+        numbers = (_parsed(cells).notna() & ~words) | cells.str.fullmatch(_ARRAY)
         if not as_label:
-            numbers |= cells.str.fullmatch(_WITH_UNIT) | (words & (words | numbers | missing).all())
-        return bool(
-            cells.str.fullmatch(LEADING_ZERO).any() or (len(cells) and missing.all()) or numbers[~missing].mean() < 0.5
-        )
+            numbers |= cells.str.fullmatch(f"{_WITH_UNIT}|{_GROUPED}") | (words & (words | numbers | missing).all())
+        # Numbers with many gaps, however those are marked, are still most of the distinct cells.
+        few_numbers = numbers[~missing].mean() < 0.5 and numbers[~cells.duplicated()].mean() < 0.9
+        return bool(cells.str.fullmatch(LEADING_ZERO).any() or (len(cells) and missing.all()) or few_numbers)
+
+    def require_categories(self, name: str) -> None:
+        """Text that seldom recurs, such as times or notes, would teach nothing about new rows."""
+        labels = self.labels(name)[1]
+        if self.size >= _FEWEST_ROWS and len(labels) > self.size / 2:
+            raise ValueError(
+                f"column {name!r} is text such as {labels[0][:60]!r}, with {len(labels):,} different values in "
+                f"{self.size:,} rows: save it as numbers, or leave it out. If those are ids, list it in `categorical`"
+            )
 
     def numbers(self, name: str) -> np.ndarray:
         """[rows, ...], all finite. A comma may be the decimal mark."""
@@ -108,10 +120,12 @@ class Cells:
     def _column(self, name: str) -> Any:
         column = self.columns[name]
         if column.dtype == object and isinstance(np.asarray(column)[0], np.ndarray | list):  # A vector in each cell.
-            sizes = np.array([np.size(cell) for cell in column])
-            self.refuse(name, sizes != sizes[0], f"is not {sizes[0]} numbers, as the first is")
+            self._require_one_size(name, np.array([np.size(cell) for cell in column]))
             return np.stack(list(column))
         return column
+
+    def _require_one_size(self, name: str, sizes: np.ndarray) -> None:
+        self.refuse(name, sizes != sizes[0], f"is not {sizes[0]} numbers, as the first is")
 
     def _numeric(self, name: str) -> bool:
         dtype = self._column(name).dtype
@@ -121,10 +135,17 @@ class Cells:
         index, labels = self.labels(name)
         return pd.Series(labels, dtype="str").take(index).reset_index(drop=True)
 
-    def _from_strings(self, name: str) -> pd.Series:
+    def _from_strings(self, name: str) -> Any:
         cells = self._strings(name)
+        if cells.isin(("t", "f")).all():  # PostgreSQL's flags.
+            return cells == "t"
+        if cells.str.fullmatch(_ARRAY).any():
+            parts = cells.str.replace(r"np\.\w+|[\[\](),]", " ", regex=True).str.split(expand=True)
+            self._require_one_size(name, parts.count(axis=1).to_numpy())
+            return parts.apply(pd.to_numeric, errors="coerce")
         commas = cells[cells.str.contains(",", regex=False)]
-        if len(commas) and (commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all() or cells.str.contains(r"\.").any()):
+        grouped = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+").all()
+        if len(commas) and (grouped or cells.str.contains(r"\.").any()):
             self._raise(
                 name, commas.index[0], "may have a decimal comma or a thousands mark: save it without the comma"
             )

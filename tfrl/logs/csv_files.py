@@ -37,7 +37,7 @@ def read_csv(path: Path, required: Sequence[str], as_text: Sequence[str], rows: 
             ):
                 yield _without_empty_rows(frame).set_axis(names, axis=1)
     except UnicodeDecodeError:
-        raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8"') from None
+        raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8", plain or .gz, .bz2 or .zst') from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
         raise ValueError(f"the rows of {path} do not fit its header: {error}") from None
 

@@ -161,7 +161,8 @@ class Log(Environment):
                 parts["id"].append(pd.util.hash_array(np.asarray(cells.columns["decision_id"], object)))
         columns = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
         columns["action"], about_actions = actions.finish()
-        order = time_order(columns.pop("time"), named["time"]) if "time" in named else None
+        joins_steps = "episode" not in named and not named.keys().isdisjoint(_MARKS)
+        order = time_order(columns.pop("time"), named["time"], joins_steps) if "time" in named else None
         if "episode" in named:  # Episodes stand in the order in which they began.
             order = np.arange(len(columns["episode"])) if order is None else order
             order = order[np.argsort(pd.factorize(columns["episode"][order])[0], kind="stable")]

@@ -117,6 +117,8 @@ class Observations:
                 for name in self._names
                 if name not in mask and (name in declared or cells.is_text(name))
             }
+            for name in [name for name in self._text if name not in declared]:
+                cells.require_categories(name)
             self.columns = [
                 Column(name, [] if name in self._text else list(cells.numbers(name).shape[1:])) for name in self._names
             ]
@@ -139,14 +141,7 @@ class Actions:
     def add(self, cells: Cells) -> None:
         names = cells.find(self._patterns)
         if not self._blocks and self._bounds is None and len(names) == 1:
-            text = names[0] in cells.find(self._categorical) or cells.is_text(names[0], as_label=True)
-            self._text = text or any(isinstance(action, str) for action in self._declared or ())
-            if (
-                self._text
-                or self._declared
-                or ((x := cells.numbers(names[0])).size == cells.size and np.all(x % 1 == 0))
-            ):
-                self._vocabulary = Vocabulary(self._declared, exact=names[0] in cells.find(self._categorical))
+            self._begin(cells, names[0])
         if self._vocabulary is None:
             parts = [cells.numbers(name) for name in names]
             block = (parts[0] if len(parts) == 1 else np.column_stack(parts)).astype(np.float32)
@@ -158,12 +153,22 @@ class Actions:
         else:
             if not self._text:
                 values = cells.scalars(names[0])
-                cells.refuse(names[0], values % 1 != 0, "is not whole, as those before it are: give `action_bounds`")
+                cells.refuse(names[0], values % 1 != 0, "is not whole. For continuous actions, give `action_bounds`")
                 cells = type(cells)({names[0]: values.astype(np.int64)}, cells.start)
             block = self._vocabulary.encode(cells, names[0])
             cells.refuse(names[0], block == self._vocabulary.codes.get("", -2), "is no action")
             cells.refuse(names[0], block < 0, f"is not among the actions {str(self._declared)[:200]}")
         self._blocks.append(block)
+
+    def _begin(self, cells: Cells, name: str) -> None:
+        """Decides from the first rows whether actions are discrete, and whether they are text."""
+        categorical = name in cells.find(self._categorical)
+        labelled = any(isinstance(action, str) or action % 1 for action in self._declared or ())
+        self._text = categorical or labelled or cells.is_text(name, as_label=True)
+        if self._text and not (categorical or self._declared):
+            cells.require_categories(name)
+        if self._text or self._declared or ((x := cells.numbers(name)).size == cells.size and np.all(x % 1 == 0)):
+            self._vocabulary = Vocabulary(self._declared, exact=categorical)
 
     def finish(self) -> tuple[np.ndarray, dict[str, Any]]:
         """Each row's action as an agent sees it, and `Schema`'s fields that describe them."""
@@ -185,12 +190,18 @@ def _folded(word: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", word).casefold())
 
 
-def time_order(readings: np.ndarray, name: str) -> np.ndarray:
-    """The rows' stable order, from each one's time read month first and day first."""
+def time_order(readings: np.ndarray, name: str, joins_steps: bool) -> np.ndarray:
+    """The rows' stable order, from each one's time read month first and day first.
+
+    If nothing else `joins_steps` into episodes, rows of one time that lay apart would be joined by chance.
+    """
     orders = [np.argsort(times, kind="stable") for times in readings.T if not np.isnan(times).any()]
     if not orders or not np.array_equal(orders[0], orders[-1]):
         raise ValueError(f"in column {name!r} it is not clear whether day or month comes first: write 2024-01-31")
-    return orders[0]
+    times = readings[order := orders[0]]
+    if joins_steps and ((times[1:] == times[:-1]).any(axis=1) & (np.diff(order) != 1)).any():
+        raise ValueError(f"sorting by {name!r} would mix episodes, as its times recur: name `episode`, or no `time`")
+    return order
 
 
 def moments(stored: np.ndarray) -> dict[str, Any]:

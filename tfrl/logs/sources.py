@@ -57,7 +57,9 @@ def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Ite
         yield from _arrays(source, required)
     elif not isinstance(source, str | Path):
         raise ValueError(f"expected a path, a pandas frame, a dict of arrays or a Minari data set; got {source!r}")
-    elif not (path := Path(source).expanduser()).is_file():
+    elif (path := Path(source).expanduser()).is_dir():
+        raise ValueError("it is a folder: give one file. `pandas.read_parquet` joins a folder of Parquet parts")
+    elif not path.is_file():
         raise FileNotFoundError(f"there is no file {path}")
     elif path.suffix.lower() == ".npz":
         if not zipfile.is_zipfile(path):

@@ -134,6 +134,7 @@ def test_an_actor_learns_within_the_mask(kind):
             "reset needs it too",
         ),
         ({"reset": lambda self, seed: (0.5, {})}, {}, "int64 cannot hold"),
+        ({"step": lambda self, _: (0.5, 0, False, False, self.offer())}, {}, "int64 cannot hold"),
         ({"reset": lambda self, seed: (7, {})}, {}, "outside its space, 0 to 1"),
     ],
 )

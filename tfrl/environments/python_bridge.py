@@ -53,13 +53,7 @@ class PythonBridge(Environment):
         self._leaves = [((self.batch_size, *leaf.shape), leaf.dtype.as_numpy_dtype) for leaf in leaves]
         self._answer = [((self.batch_size, 3), np.float32), *self._leaves]
         self._flatten, self._packed = flattener(self._action_spec), packer(self._observation_spec)
-        converted = _call_python(lambda _: first, [], self._leaves)
-        for given, tensor in zip(first, converted, strict=True):
-            if tensor.dtype.is_integer and not np.array_equal(given, tensor):
-                raise ValueError(
-                    f"the environment gave an observation that its space's {tensor.dtype.name} cannot hold"
-                )
-        self.commit(restart(self._packed(converted)))
+        self.commit(restart(self._packed(_call_python(lambda _: first, [], self._leaves))))
 
     def simulate(self, action: Any) -> TimeStep:
         return self.outcome(self.exchange(action))
@@ -120,13 +114,18 @@ def _call_python(
     function: Callable[[Sequence[np.ndarray]], list[Any]], arguments: list[tf.Tensor], results: list[Layout]
 ) -> list[tf.Tensor]:
     shapes, types = zip(*results, strict=True)
+    whole = [place for place, dtype in enumerate(types) if np.issubdtype(dtype, np.integer)]
 
     def converted(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        given = function(arrays)
         # These are copies, since environments reuse their arrays.
-        values = [np.array(value, dtype) for value, dtype in zip(function(arrays), types, strict=True)]
+        values = [np.array(value, dtype) for value, dtype in zip(given, types, strict=True)]
         if tuple(value.shape for value in values) != shapes:
             got, expected = next((v.shape, s) for v, s in zip(values, shapes, strict=True) if v.shape != s)
             raise ValueError(f"the environment gave an observation of shape {got[1:]}; its space says {expected[1:]}")
+        for place in whole:
+            if not np.array_equal(given[place], held := values[place]):
+                raise ValueError(f"the environment gave an observation that its space's {held.dtype} cannot hold")
         return values
 
     return call_python(converted, arguments, results)

@@ -83,6 +83,13 @@ def test_a_file_s_binding_that_nothing_reads_is_refused(tmp_path):
         experiment.train(tmp_path / "run", [tmp_path / "mine.gin"])
 
 
+def test_another_environment_displaces_only_what_the_file_refers_to(tmp_path):
+    text = "Run.environment = @CartPole\nCartPole.time_limit = 9\nRun.agent = @DqnAgent\nAdam.learning_rate = 0.5"
+    (tmp_path / "mine.gin").write_text(text)
+    with pytest.raises(ValueError, match=r"of Adam\.learning_rate has no effect"):
+        experiment.train(tmp_path / "run", [tmp_path / "mine.gin"], env="Acrobot-v1")
+
+
 def test_a_binding_that_was_dropped_or_added_is_a_change_and_a_new_default_is_not(tmp_path):
     (stored := tmp_path / "config.gin").write_text("A.x = 1")
     bindings.refuse_changes(stored, "A.x = 1\nA.y = 2", explicit="")

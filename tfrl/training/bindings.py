@@ -1,5 +1,6 @@
 """Compares what a user bound with what a run reads, and with what the run in a folder was given."""
 
+import re
 import tokenize
 from pathlib import Path
 from typing import NamedTuple
@@ -36,10 +37,16 @@ def stored_values(path: Path) -> dict[Name, str]:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def refuse_idle(stated: str, operative: str) -> None:
+def never_named(bound: dict[Name, str], text: str) -> dict[Name, str]:
+    """Those whose class or macro `text` does not refer to. A flag that replaces a reference cannot displace them."""
+    named = set(re.findall(r"[@%](?:[\w./]*[./])?(\w+)", text))
+    return {name: value for name, value in bound.items() if name.parameter.partition(".")[0] not in named}
+
+
+def refuse_idle(stated: dict[Name, str], operative: str) -> None:
     """A binding that nothing reads would leave its user with the wrong idea of the run."""
     used = values(operative)
-    for name, value in values(stated).items():
+    for name, value in stated.items():
         alike = {other: text for other, text in used.items() if other.parameter == name.parameter}
         inherited = any(
             f"{other.scope}/".startswith(f"{name.scope}/".lstrip("/")) and text == value

@@ -18,7 +18,7 @@ from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
 from tfrl.training import checkpoint_file, checkpoints, config, shipped
-from tfrl.training.bindings import refuse_changes, refuse_idle
+from tfrl.training.bindings import never_named, refuse_changes, refuse_idle, values
 from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
 from tfrl.training.litert import require_suffix
@@ -144,10 +144,12 @@ def prepare(
     replicas = Replicas(make_strategy(run.strategy, run.cpu_replicas) if run.strategy is not None else None)
     trainers = replicas.build(lambda: run.build(root_dir))
     text, folder = gin.operative_config_str(), trainers[0].folder
-    # A later file, an environment or a class may displace a file's bindings on purpose. Nothing else does.
-    displaced = len(files) > 1 or flags.get("env") or any("@" in binding or "None" in binding for binding in bindings)
-    stated = [] if displaced else [shipped.find(files[0]).read_text(encoding="utf-8-sig")]
-    refuse_idle("\n".join([*stated, *bindings]), text)
+    # A later file, a class or an environment may displace a file's bindings on purpose. Nothing else does.
+    displaced = len(files) > 1 or any("@" in binding or "None" in binding for binding in bindings)
+    stated = {} if displaced else values(shipped.find(files[0]).read_text(encoding="utf-8-sig"))
+    if flags.get("env"):
+        stated = never_named(stated, "\n".join(shipped.texts(files)))
+    refuse_idle(stated | values("\n".join(bindings)), text)
     if folder.config.exists():
         refuse_changes(folder.config, text, gin.config_str())
     done = trainers[0].steps if trainers[0].restore() else 0

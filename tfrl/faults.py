@@ -108,7 +108,7 @@ def check_finite(values: Any, name: str) -> tf.Tensor:
     """Reports NaN or infinity anywhere in a nest, naming the leaf."""
     holds = tf.constant(True)
     for path, value in keras.tree.flatten_with_path(values):
-        if value.dtype.is_floating:
+        if tf.as_dtype(value.dtype).is_floating:
             holds &= check(tf.math.is_finite(value), f"{'/'.join([name, *map(str, path)])} is NaN or infinite")
     return holds
 

@@ -1,7 +1,7 @@
 """Finds the variables that an object holds, so that a checkpoint misses none."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import keras
@@ -23,16 +23,23 @@ def named_variables(root: Any) -> dict[str, tf.Variable]:
     The search enters containers, `Stateful`s, `tf.Module`s and Keras objects. `tf.Module.variables` would not do: it
     misses Keras 3 layers, and `tf.train.Checkpoint` misses their seed state.
     """
-    found, seen, queue = {}, set(), collections.deque([("", root)])
+    return {path: node for path, node in _search(root) if isinstance(node, tf.Variable)}
+
+
+def layers_in(root: Any) -> list[keras.Layer]:
+    """Every Keras layer that the same search finds, and those inside them."""
+    return [inner for _, node in _search(root) if isinstance(node, keras.Layer) for inner in node._flatten_layers()]
+
+
+def _search(root: Any) -> Iterator[tuple[str, Any]]:
+    seen, queue = set(), collections.deque([("", root)])
     while queue:
         path, node = queue.popleft()
         node = node.value if isinstance(node, keras.Variable) else node
         if id(node) not in seen:
             seen.add(id(node))
-            if isinstance(node, tf.Variable):
-                found[path.lstrip("/")] = node
+            yield path.lstrip("/"), node
             queue.extend((f"{path}/{name}", child) for name, child in _children(node))
-    return found
 
 
 def _children(node: Any) -> list[tuple[Any, Any]]:

@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 
 import tfrl
 from tfrl import bfloat16
@@ -100,6 +101,17 @@ def test_float32_leaves_the_flag_alone():
     DqnAgent(env.time_step_spec(), env.action_spec())
     Compiler("xla").step(network, tf.TensorSpec.from_tensor(x))
     assert bfloat16.FLAG not in os.environ["XLA_FLAGS"]
+
+
+@pytest.mark.parametrize("encoder", ["normalised", "Keras'"])
+def test_it_converts_to_litert_and_stays_in_mixed_precision(tmp_path, encoder):
+    env, x = CartPole(), np.random.default_rng(0).normal(size=(200, 4)).astype("f")
+    agent = DqnAgent(env.time_step_spec(), env.action_spec(), encoder=ENCODERS[encoder]())
+    tfrl.export_litert(agent.policy, path := tmp_path / "policy.tflite")
+    served = Interpreter(str(path)).get_signature_runner()(observation=x)["action"]
+    assert 0 < served.mean() < 1
+    assert np.mean(served == agent.policy.serve(x)["action"]) > 0.97
+    assert agent.q_network.encoder(x).dtype == tf.bfloat16
 
 
 def test_an_export_scores_what_it_does_when_called_from_python(tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from tfrl.execution import op_types
 from tfrl.faults import unchecked
 from tfrl.files import MARK, refuse_foreign, written_whole
 from tfrl.policies import Policy
+from tfrl.state import layers_in
 from tfrl.training.input_names import serving_inputs
 
 
@@ -29,7 +31,7 @@ def export_litert(policy: Policy, path: str | Path) -> None:
     ]
     module = tf.Module()
     module.weights = list(policy.variables.values())
-    with unchecked():
+    with unchecked(), _in_float32(policy):
         serve = tf.function(lambda *x: policy.serve(tf.nest.pack_sequence_as(spec, x)), autograph=False)
         traced = serve.get_concrete_function(*inputs)
     if any(op.startswith("Assign") for op in op_types(traced)):
@@ -45,3 +47,16 @@ def export_litert(policy: Policy, path: str | Path) -> None:
         raise ValueError(f"this policy does not convert to LiteRT's built-in ops: {lines[0]}") from error
     with written_whole(path) as file:
         file.write(model + MARK.encode())  # A FlatBuffer is read by offsets, so bytes may follow it.
+
+
+@contextlib.contextmanager
+def _in_float32(policy: Policy) -> Iterator[None]:
+    """LiteRT has no dense layer in bfloat16. In mixed precision the weights are float32 already."""
+    mixed = [layer for layer in layers_in(policy) if layer.dtype_policy.name == "mixed_bfloat16"]
+    for layer in mixed:
+        layer.dtype_policy = "float32"
+    try:
+        yield
+    finally:
+        for layer in mixed:
+            layer.dtype_policy = "mixed_bfloat16"

@@ -25,7 +25,7 @@ from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
 from tfrl.metrics import AverageEpisodeLengthMetric, Metric
 from tfrl.networks import VectorEncoder
-from tfrl.training import checkpoints
+from tfrl.training import checkpoints, evaluator
 
 
 def rows(root):
@@ -206,6 +206,18 @@ def test_the_export_is_the_latest_policy_unless_the_best_is_asked_for(tmp_path, 
     assert export.get_train_step() == updates
     np.testing.assert_equal([variable.numpy() for variable in export.model_variables], weights[updates])
     assert agent.train_step_counter == 260
+
+
+def test_a_run_s_last_policy_can_be_its_best_and_a_longer_run_forgets_that(tmp_path, monkeypatch):
+    scores, exported = iter([5.0, 9.0, 7.0, 6.0]), []  # At steps 100, 150, 200 and 230.
+    monkeypatch.setattr(Rollouts, "score", lambda *_: {"return_mean": next(scores)})
+    monkeypatch.setattr(evaluator, "export_run", lambda *args: exported.append(args[4]))
+    monkeypatch.setattr(evaluator, "score_export", lambda *_: {})
+    trainer = small_trainer(tmp_path, eval_interval=100, keep_best=True)
+    trainer.run(150)
+    small_trainer(tmp_path, eval_interval=100, keep_best=True).export()
+    trainer.run(230)
+    assert exported == [110, 110, 160]
 
 
 def test_rows_written_after_the_last_checkpoint_are_dropped(tmp_path):

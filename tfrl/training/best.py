@@ -19,8 +19,12 @@ class BestPolicy(Stateful):
         self._copies = [tf.Variable(variable, trainable=False) for variable in self._live()]
         self._score = tf.Variable(-math.inf, dtype=tf.float64, trainable=False)
 
+    def yields_to(self, score: float) -> bool:
+        """Of equal scores, the later policy has learned from more."""
+        return bool(score >= self._score.numpy())
+
     def consider(self, score: float) -> None:
-        if score >= self._score.numpy():  # Of equal scores, the later policy has learned from more.
+        if self.yields_to(score):
             self._score.assign(score)
             for copy, variable in zip(self._copies, self._live(), strict=True):
                 copy.assign(variable)

@@ -45,13 +45,10 @@ class Evaluator:
 
     def evaluate(self, steps: int, check_in: Callable[[], None]) -> float:
         seed = derive_seed(self._seed, f"evaluation at {steps}")
-        score = self._rollouts.score(self._episodes, seed, check_in)["return_mean"]
-        if self.best:
-            self.best.consider(score)
-        return score
+        return self._rollouts.score(self._episodes, seed, check_in)["return_mean"]
 
-    def export(self, folder: RunFolder, path: str | Path | None) -> None:
-        with self.best.swapped_in() if self.best else contextlib.nullcontext():
+    def export(self, folder: RunFolder, path: str | Path | None, live_is_best: bool) -> None:
+        with self.best.swapped_in() if self.best and not live_is_best else contextlib.nullcontext():
             export_run(self._agent.policy, self._schema, folder, path, int(self._agent.train_step_counter), self._seed)
 
     def score_export(self, path: Path, episodes: int) -> dict[str, Any]:

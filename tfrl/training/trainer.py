@@ -157,7 +157,8 @@ class Trainer:
             for name, part in {"agent": self.loop.agent, "best": self._evaluator.best}.items():
                 if part:
                     checkpoint_file.restore(latest, part.variables, name)
-        self._evaluator.export(self.folder, path)
+            self._record = Record(**checkpoint_file.read_record(latest))
+        self._evaluator.export(self.folder, path, self._record.live_is_best)
 
     def _latest(self) -> Path | None:
         """The folder's checkpoint, once it is known to be this run's."""
@@ -243,6 +244,7 @@ class Trainer:
                     self._save()
                     saved_at = time.perf_counter()
                 clock = time.perf_counter()
+            self._judge_last(signals)
             if self._loaded is None:
                 self._save()
             # A last row between two intervals stays out of the record, as a longer run would not have it.
@@ -263,7 +265,7 @@ class Trainer:
 
     def _advance(self, stop: int) -> Row:
         assert self._chunk is not None
-        self._loaded = None
+        self._loaded, self._record.live_is_best = None, False
         with self._naming_the_step():
             readings = self._chunk(tf.constant(stop, tf.int64))
             if not readings.clean:
@@ -277,25 +279,36 @@ class Trainer:
 
     def _log(self, log: MetricsLog, row: Row, signals: list[int], **wall_clock: float) -> bool:
         """Writes the row if one is due, and says whether it did. A signal leaves an evaluation for the next start."""
-
-        def check_in() -> None:
-            if signals:
-                raise Stopped("", signals[0])
-
         plain, evaluation = self._next_row()
         if row["steps"] < min(plain, evaluation):
             return False
         if row["steps"] >= evaluation and self._replica.is_chief:
             try:
-                with self._naming_the_step():
-                    row["eval_return"] = self._evaluator.evaluate(row["steps"], check_in)
+                row["eval_return"] = self._evaluate(signals)
             except Stopped:
                 return False
+            if self._evaluator.best:
+                self._evaluator.best.consider(row["eval_return"])
         self.loop.forget_losses()
         self._record.rows.append(row)
         self._loaded = None
         log.write(row, **wall_clock)
         return True
+
+    def _judge_last(self, signals: list[int]) -> None:
+        """A policy between two evaluations may be the best. It is not kept, as a longer run would not have seen it."""
+        evaluated = [row["steps"] for row in self._record.rows if "eval_return" in row]
+        if (best := self._evaluator.best) and evaluated and evaluated[-1] < self.steps and not signals:
+            with contextlib.suppress(Stopped):
+                self._record.live_is_best, self._loaded = best.yields_to(self._evaluate(signals)), None
+
+    def _evaluate(self, signals: list[int]) -> float:
+        def check_in() -> None:
+            if signals:
+                raise Stopped("", signals[0])
+
+        with self._naming_the_step():
+            return self._evaluator.evaluate(self.steps, check_in)
 
     def _save(self) -> None:
         with self._naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no other check need have seen it.

@@ -9,12 +9,19 @@ from tfrl.ops import ridge
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("size", [1, 2, 9, 10, 37])
-def test_inverse_cholesky_matches_numpy(compiled, size):
+@pytest.mark.parametrize(("size", "halvings"), [(1, 4), (2, 4), (9, 4), (10, 4), (37, 4), (37, 1)])
+def test_inverse_cholesky_matches_numpy(compiled, size, halvings):
     rows = RANDOM.normal(size=(3, size + 4, size))
     matrices = rows.transpose(0, 2, 1) @ rows
-    got = compiled(ridge.inverse_cholesky)(tf.constant(matrices))
+    got = compiled(ridge.inverse_cholesky)(tf.constant(matrices), halvings)
     np.testing.assert_allclose(got, np.linalg.inv(np.linalg.cholesky(matrices)), atol=1e-9)
+
+
+def test_the_program_stops_growing_with_the_matrix():
+    inputs = (tf.TensorSpec([2, size, size], tf.float64) for size in (40, 400))
+    traced = (tf.function(ridge.inverse_cholesky).get_concrete_function(spec, 2) for spec in inputs)
+    small, large = (len(function.graph.get_operations()) for function in traced)
+    assert small == large
 
 
 @pytest.mark.parametrize("shares", [[0.25] * 4, [0.9, 0.1, 0, 0]], ids=["even", "skewed"])

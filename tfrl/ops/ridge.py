@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfrl.ops.products import matmul
 
 _DIRECT = 9  # Matrices up to this size are eliminated row by row, and larger ones are halved.
+_MOST_HALVINGS = 4  # Each doubles the program, and the time to compile it.
 _JITTER = 1e-13  # Of each diagonal entry. It keeps rounding in huge, collinear sums from making a pivot negative.
 _SMALLEST_HAND = 8
 
@@ -106,18 +107,18 @@ def log_evidence(sums: Sums, fit: Fit, precision: tf.Tensor, prior_mean: tf.Tens
     return volume - misfit(sums, fit, precision, prior_mean) / (2 * noise)
 
 
-def inverse_cholesky(matrix: tf.Tensor) -> tf.Tensor:
+def inverse_cholesky(matrix: tf.Tensor, halvings: int = _MOST_HALVINGS) -> tf.Tensor:
     """L⁻¹ for each positive definite LLᵀ in [M,D,D], by halves, so that nearly all the work is matrix products.
 
     On a CPU, XLA's own Cholesky and triangular solve take 40 times as long at [32,65,65].
     """
     size = matrix.shape[-1]
-    if size <= _DIRECT:
+    if size <= _DIRECT or not halvings:
         return _eliminate(matrix)
     half = size // 2
-    upper = inverse_cholesky(matrix[:, :half, :half])
+    upper = inverse_cholesky(matrix[:, :half, :half], halvings - 1)
     corner = matmul(matrix[:, half:, :half], upper, transpose_b=True)  # L's lower left block.
-    lower = inverse_cholesky(matrix[:, half:, half:] - matmul(corner, corner, transpose_b=True))
+    lower = inverse_cholesky(matrix[:, half:, half:] - matmul(corner, corner, transpose_b=True), halvings - 1)
     top = tf.pad(upper, [[0, 0], [0, 0], [0, size - half]])
     return tf.concat([top, tf.concat([-matmul(lower, matmul(corner, upper)), lower], axis=2)], axis=1)
 
@@ -125,8 +126,7 @@ def inverse_cholesky(matrix: tf.Tensor) -> tf.Tensor:
 def _eliminate(matrix: tf.Tensor) -> tf.Tensor:
     """Gaussian elimination of [A | I] in one square: each column that is cleared makes room for one of the inverse."""
     size = matrix.shape[-1]
-    index, eye = tf.range(size), np.eye(size)
-    kept = tf.constant(1 - np.tri(size, k=-1).T[:, :, None] * eye[:, None], matrix.dtype)  # 0 under each pivot.
+    index, eye, later = tf.range(size), np.eye(size), np.tri(size, k=-1).T
 
     def pivoting(k: tf.Tensor, square: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """The loop carries a pass's multiples and row, or XLA would work them out again for every element."""
@@ -135,7 +135,8 @@ def _eliminate(matrix: tf.Tensor) -> tf.Tensor:
         return k, square, multiples, tf.where(index == k, tf.ones_like(row), row)
 
     def clear_column(k: tf.Tensor, square: tf.Tensor, multiples: tf.Tensor, row: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        return pivoting(k + 1, square * tf.gather(kept, k) - multiples[:, :, None] * row[:, None])
+        kept = 1 - tf.gather(later, k)[:, None] * tf.gather(eye, k)  # 0 under the pivot.
+        return pivoting(k + 1, square * kept - multiples[:, :, None] * row[:, None])
 
     square = tf.while_loop(lambda k, *_: k < size - 1, clear_column, pivoting(0, matrix))[1]
     pivots = tf.reduce_sum(square * eye, axis=2, keepdims=True)

@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -43,3 +44,14 @@ def test_a_batch_of_another_size_is_refused():
     action = tf.zeros([3, 1])
     with pytest.raises(ValueError, match="batch_size 1"):
         metrics.AverageReturnMetric()(from_transition(env.reset(), PolicyStep(action), env.step(action)))
+
+
+def test_a_reset_leaves_a_network_that_the_metric_holds_alone():
+    env, baseline = CartPole(), keras.Sequential([keras.layers.Dense(1), keras.layers.Reshape(())])
+    metric, action = metrics.RegretMetric(baseline), tf.zeros([1], tf.int64)
+    metric(from_transition(env.reset(), PolicyStep(action), env.step(action)))
+    weights = baseline.get_weights()
+    assert metric.has_result()
+    metric.reset()
+    assert not metric.has_result()
+    np.testing.assert_equal(baseline.get_weights(), weights)

@@ -30,8 +30,8 @@ class Metric(Stateful, abc.ABC):
         return True
 
     def reset(self) -> None:
-        for variable in self.variables.values():
-            variable.assign(tf.zeros_like(variable))
+        """A subclass that is to be reset writes this. Not every variable that it holds need be its own."""
+        raise NotImplementedError(f"{type(self).__name__} must define reset")
 
 
 class _Counter(Metric):
@@ -41,6 +41,9 @@ class _Counter(Metric):
 
     def result(self) -> tf.Tensor:
         return self._count.value()
+
+    def reset(self) -> None:
+        _zero(self._count)
 
 
 class EnvironmentSteps(_Counter):
@@ -93,6 +96,9 @@ class _EpisodeAverage(Metric):
     def has_result(self) -> tf.Tensor:
         return self._count > 0
 
+    def reset(self) -> None:
+        _zero(self._running, self._finished, self._count)
+
     def _add(self, trajectory: Trajectory, amounts: tf.Tensor) -> None:
         if not self._running.shape.is_compatible_with(amounts.shape):
             raise ValueError(f"{self.name} has batch_size {self._running.shape[0]}; got a batch of {amounts.shape}")
@@ -144,6 +150,9 @@ class _DecisionAverage(Metric):
 
     def has_result(self) -> tf.Tensor:
         return self._sums[1] > 0
+
+    def reset(self) -> None:
+        _zero(self._sums)
 
     @abc.abstractmethod
     def _amounts(self, trajectory: Trajectory) -> tf.Tensor: ...
@@ -203,6 +212,11 @@ def standard_metrics(environment: Any) -> list[Metric]:
         return [AverageRewardMetric()]
     regret = RegretMetric(environment.compute_optimal_reward, environment.compute_expected_reward)
     return [regret, SuboptimalArmsMetric(environment.compute_optimal_action), AverageRewardMetric()]
+
+
+def _zero(*variables: tf.Variable) -> None:
+    for variable in variables:
+        variable.assign(tf.zeros_like(variable))
 
 
 def _write(ring: tf.Variable, slots: tf.Tensor, values: tf.Tensor) -> None:

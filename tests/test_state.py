@@ -1,6 +1,8 @@
 import keras
+import pytest
 import tensorflow as tf
 
+import tfrl
 from tfrl.state import Slots, Stateful
 
 
@@ -22,3 +24,18 @@ def test_slots_hold_int32_in_another_type_without_loss(compiled):
 
     assert compiled(round_trip)(tf.constant(values)).numpy().tolist() == values
     assert all(variable.dtype != tf.int32 for variable in slots.variables.values())
+
+
+def test_keras_metrics_and_generators_are_state(tmp_path):
+    def parts():
+        return [keras.metrics.Mean(), keras.random.SeedGenerator(1), tf.random.Generator.from_seed(1)]
+
+    def use(mean, seeds, generator):
+        return [float(x) for x in (mean(generator.normal([])), keras.random.normal([], seed=seeds))]
+
+    use(*(saved := parts()))
+    tfrl.save_state(saved, tmp_path / "state.h5")
+    tfrl.restore_state(restored := parts(), tmp_path / "state.h5")
+    assert use(*restored) == use(*saved)
+    with pytest.raises(ValueError, match="holds no variables"):
+        tfrl.save_state({"nothing": 1}, tmp_path / "state.h5")

@@ -31,6 +31,18 @@ def layers_in(root: Any) -> list[keras.Layer]:
     return [inner for _, node in _search(root) if isinstance(node, keras.Layer) for inner in node._flatten_layers()]
 
 
+def refresh_constants(root: Any) -> bool:
+    """Keras' `Normalization` works from a copy of its variables, which restoring them leaves stale.
+
+    Returns whether any copy changed, and so whether what was traced before is stale too.
+    """
+    layers = [layer for layer in layers_in(root) if isinstance(layer, keras.layers.Normalization) and layer.built]
+    before = [(layer.mean, layer.variance) for layer in layers]
+    for layer in layers:
+        layer.finalize_state()
+    return not all(np.array_equal(old, (x.mean, x.variance)) for old, x in zip(before, layers, strict=True))
+
+
 def _search(root: Any) -> Iterator[tuple[str, Any]]:
     seen, queue = set(), collections.deque([("", root)])
     while queue:
@@ -43,8 +55,10 @@ def _search(root: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _children(node: Any) -> list[tuple[Any, Any]]:
-    if isinstance(node, keras.Layer | keras.optimizers.Optimizer):
+    if isinstance(node, keras.Layer | keras.optimizers.Optimizer | keras.Metric):
         return list(enumerate(node.variables))
+    if isinstance(node, keras.random.SeedGenerator | tf.random.Generator):
+        return [("state", node.state)]
     if isinstance(node, Stateful | tf.Module):
         node = vars(node)
     if isinstance(node, Mapping):

@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+import shutil
 
 import filelock
 import gymnasium
@@ -268,3 +269,17 @@ def test_a_python_environment_s_mistake_arrives_as_itself(tmp_path, third, error
 
     with pytest.raises(error, match=cause):
         small_trainer(tmp_path, GymnasiumEnvironment(Broken)).run(10)
+
+
+@no_exports()
+def test_a_resumed_run_normalises_with_the_statistics_that_were_saved(tmp_path):
+    def trainer(name, centre):
+        env, scaling = CartPole(time_limit=30), keras.layers.Normalization()
+        scaling.adapt(np.random.default_rng(0).normal(centre, size=(9, 4)))
+        return small_trainer(tmp_path / name, env, small_agent(env, encoder=VectorEncoder((5,), preprocessing=scaling)))
+
+    whole, resumed = trainer("whole", 1), trainer("parts", -5)
+    whole.run(50)
+    shutil.copytree(tmp_path / "whole", tmp_path / "parts")
+    whole.run(70), resumed.run(70)
+    np.testing.assert_equal(snapshot(resumed), snapshot(whole))

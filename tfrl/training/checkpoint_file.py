@@ -17,8 +17,9 @@ import h5py
 import numpy as np
 import tensorflow as tf
 
+from tfrl.environments import Environment
 from tfrl.files import MARK, refuse_newer, written_whole
-from tfrl.state import Stateful
+from tfrl.state import named_variables, refresh_constants
 
 FORMAT_VERSION = 1
 _HEADER_BYTES = 512  # HDF5's smallest user block, which its readers pass over.
@@ -26,16 +27,22 @@ _BLOCK_BYTES = 4 << 20
 Variables = dict[str, tf.Variable]
 
 
-def save_state(part: Stateful, path: str | Path) -> None:
-    """Writes all the state of an agent, or of any other part, to one file. It may replace an earlier such file."""
+def save_state(part: Any, path: str | Path) -> None:
+    """Writes all the state of an agent, another part, or a dict of parts, to one file. It may replace such a file."""
     if (path := Path(path)).exists() and not read_header(path):
         raise FileExistsError(f"{path} exists, and is not a checkpoint: choose another name, or delete it")
-    write(path, part.variables, {})
+    if not (variables := named_variables(part)):
+        raise ValueError(f"this {type(part).__name__} holds no variables that could be saved")
+    write(path, variables, {})
 
 
-def restore_state(part: Stateful, path: str | Path) -> None:
-    """Loads what `save_state` wrote into a part that was made with the same arguments."""
-    restore(Path(path), part.variables)
+def restore_state(part: Any, path: str | Path) -> None:
+    """Loads what `save_state` wrote into a part that was just made, with the same arguments."""
+    restore(Path(path), named_variables(part))
+    refresh_constants(part)
+    for each in tf.nest.flatten(part):
+        if isinstance(each, Environment):
+            each.resume()
 
 
 def write(path: Path, variables: Variables, record: dict[str, Any]) -> None:

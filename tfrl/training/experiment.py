@@ -17,6 +17,7 @@ from tfrl.evaluation.film import record_gif
 from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
+from tfrl.state import refresh_constants
 from tfrl.training import checkpoint_file, checkpoints, config, shipped
 from tfrl.training.bindings import never_named, refuse_changes, refuse_idle, values
 from tfrl.training.distribution import Replicas, make_strategy
@@ -212,6 +213,7 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
     run = configure([_stored_config(folder, "train with the tfrl command")])
     agent = run.make_agent(specs.time_step_spec(schema.observation_spec()), schema.action_spec())
     checkpoint_file.restore(latest, agent.variables, "agent")
+    refresh_constants(agent)
     return agent, latest, gin.get_bindings(LogFeed).get("batch_size", BATCH_SIZE)
 
 

@@ -20,7 +20,7 @@ from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_sizes, python_errors
 from tfrl.files import write_text
 from tfrl.metrics import Metric
-from tfrl.state import named_variables
+from tfrl.state import named_variables, refresh_constants
 from tfrl.training import checkpoint_file, checkpoints, curve, summary
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
@@ -145,7 +145,7 @@ class Trainer:
     def restore(self) -> bool:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
         if (path := self._latest()) and path != self._loaded:
-            checkpoint_file.restore(path, self.variables)
+            self._load(path, self.variables)
             self.loop.environment.resume()
             self._record, self._loaded = Record(**checkpoint_file.read_record(path)), path
         return path is not None
@@ -156,9 +156,14 @@ class Trainer:
             self._loaded = None  # The other parts are left out: with replicas, their sizes are each one's share.
             for name, part in {"agent": self.loop.agent, "best": self._evaluator.best}.items():
                 if part:
-                    checkpoint_file.restore(latest, part.variables, name)
+                    self._load(latest, part.variables, name)
             self._record = Record(**checkpoint_file.read_record(latest))
         self._evaluator.export(self.folder, path, self._record.live_is_best)
+
+    def _load(self, path: Path, variables: dict[str, tf.Variable], part: str = "") -> None:
+        checkpoint_file.restore(path, variables, part)
+        if refresh_constants(self.loop.agent):
+            self._chunk = None
 
     def _latest(self) -> Path | None:
         """The folder's checkpoint, once it is known to be this run's."""
@@ -182,8 +187,9 @@ class Trainer:
             if self._start_from is not None:
                 if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
                     raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
-                checkpoint_file.restore(path, self.loop.agent.variables, "agent")
+                self._load(path, self.loop.agent.variables, "agent")
             self._save()
+        self._compile()  # Again, if what was loaded has changed a constant.
         if self._progress:
             start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
             where = self.loop.device + (f", the first of {n} replicas," if (n := self._replica.count) > 1 else "")

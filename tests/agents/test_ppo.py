@@ -4,11 +4,13 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
+import tfrl
 from tests.worlds import Counter, snapshot, trained
 from tfrl import ReplayFeed, RolloutFeed, Trajectory
 from tfrl.agents import PPOAgent
 from tfrl.drivers import DynamicStepDriver
 from tfrl.environments import Acrobot, CartPole, GymnasiumEnvironment
+from tfrl.faults import Fault
 from tfrl.networks import PixelEncoder
 from tfrl.policies.actor import SampleInfo
 from tfrl.specs import BoundedTensorSpec, time_step_spec
@@ -140,3 +142,11 @@ def test_the_ratio_is_that_of_the_policy_that_acted_despite_dropout_and_a_replay
     assert trained(env, agent, 100, RolloutFeed(env, agent, length=20)).figures()["kl"] == pytest.approx(0, abs=1e-7)
     with pytest.raises(ValueError, match="cannot use a ReplayFeed"):
         ReplayFeed(env, agent)
+
+
+@pytest.mark.parametrize("field", ["reward", "observation"])
+def test_a_rollout_with_a_nan_raises_and_leaves_none_behind(field):
+    train = tfrl.function((agent := linear_agent()).train)
+    with pytest.raises(Fault, match="NaN"):
+        train(ROLLOUT._replace(**{field: getattr(ROLLOUT, field) * np.nan}))
+    assert all(np.isfinite(value).all() for value in snapshot(agent).values())

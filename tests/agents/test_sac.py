@@ -3,11 +3,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfrl
 from tests.worlds import EXPERIENCE, snapshot
 from tfrl import specs
 from tfrl.agents import SacAgent
 from tfrl.augmentation import DrQPipeline
 from tfrl.environments import CartPole
+from tfrl.faults import Fault
 from tfrl.networks import ContinuousMeanQFunction, ContinuousQRQFunction, VectorEncoder, VectorEncoderWithAction
 from tfrl.specs import BoundedTensorSpec
 
@@ -133,3 +135,10 @@ def test_beside_a_user_s_actor_on_images_the_critics_still_convolve():
     actor = keras.Sequential([keras.layers.Rescaling(0.01), keras.layers.Flatten(), keras.layers.Dense(4)])
     agent = SacAgent(specs.time_step_spec(tf.TensorSpec([36, 36, 1], tf.uint8)), BOUNDS, actor_network=actor)
     assert agent.critics.heads[0].weights[0].shape == (8, 8, 1, 32)
+
+
+def test_a_batch_with_a_nan_raises_and_leaves_none_behind():
+    agent = SacAgent(STEP_SPEC, BOUNDS, hidden_units=())
+    with pytest.raises(Fault, match="NaN"):
+        tfrl.function(agent.train)(WINDOWS._replace(observation=WINDOWS.observation * np.nan))
+    assert all(np.isfinite(value).all() for value in snapshot(agent).values())

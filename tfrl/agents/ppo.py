@@ -10,7 +10,7 @@ from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.agents.descent import Descent, penalties, weighted_mean
 from tfrl.data import to_transitions
-from tfrl.faults import check_counts, check_fractions, check_sizes
+from tfrl.faults import check_counts, check_finite, check_fractions, check_sizes
 from tfrl.functions import compiled_when_repeated
 from tfrl.networks.actor_critic import ActorCritic, build_actor_critic, parameters_and_values
 from tfrl.networks.normalizer import Normalizer, ObservationNormalizer
@@ -145,6 +145,7 @@ class PPOAgent(Agent):
         """Makes `num_epochs · num_minibatches` updates on a rollout of `collect_policy`, and returns their means."""
         if not isinstance(experience.policy_info, SampleInfo):
             raise ValueError("PPOAgent learns from its own collect_policy's steps, with their policy_info")
+        check_finite(experience.observation, "observation")  # Under XLA, the normaliser's clip would swallow a NaN.
         rows = self.rows(experience)
         self._returns.update(rows.target, rows.weight)
         if self._normalize_advantages:

@@ -177,7 +177,8 @@ class SacAgent(Agent):
         to_actor, actor = self.actor_descent.gradients(lambda: self.actor_loss(features, taken, real, training=True))
         self.critic_descent.apply(to_critics)
         self.actor_descent.apply(to_actor)
-        self.alpha_descent.apply([actor.extra["entropy"] - self._target_entropy])  # The gradient of log α · (H − H*).
+        excess = actor.extra["entropy"] - self._target_entropy  # The gradient of log α · (H − H*).
+        self.alpha_descent.apply([tf.where(tf.math.is_finite(excess), excess, 0.0)])
         self.train_step_counter.assign_add(1)
         figures = {"critic_loss": critic.loss, "actor_loss": actor.loss, "alpha": alpha}
         return LossInfo(critic.loss + actor.loss, figures | critic.extra | actor.extra)

@@ -38,9 +38,10 @@ class Normalizer(Stateful):
         share = tf.math.divide_no_nan(weight, count)
         shift = self._sum(tf.reduce_sum(share * (x - self.mean), axis=0))
         old = tf.where(count > 0, self._count / count, 1) * (self.variance + shift * shift)
-        self.variance.assign(old + self._sum(tf.reduce_sum(share * tf.square(x - self.mean - shift), axis=0)))
-        self.mean.assign_add(shift)
-        self._count.assign(count)
+        variance = old + self._sum(tf.reduce_sum(share * tf.square(x - self.mean - shift), axis=0))
+        sound = tf.reduce_all(tf.math.is_finite(variance))  # A batch with a NaN is reported, and leaves no trace here.
+        for variable, value in ((self.variance, variance), (self.mean, self.mean + shift), (self._count, count)):
+            variable.assign(tf.where(sound, value, variable))
 
     def _deviation(self) -> tf.Tensor:
         return tf.sqrt(self.variance) + 1e-8

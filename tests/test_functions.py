@@ -5,7 +5,9 @@ import tensorflow as tf
 import tfrl
 from tests.worlds import EXPERIENCE, small_agent, snapshot
 from tfrl.agents import DqnAgent
+from tfrl.data import ReplayBuffer
 from tfrl.environments import Acrobot
+from tfrl.execution import Compiler
 from tfrl.faults import Fault
 from tfrl.networks import VectorEncoder
 from tfrl.specs import BoundedTensorSpec, time_step_spec
@@ -60,3 +62,17 @@ def test_it_runs_eagerly_for_a_debugger():
     finally:
         tf.config.run_functions_eagerly(False)
     assert seen == [3]
+
+
+@pytest.mark.parametrize("verify", [tf.debugging.assert_positive, tf.debugging.check_numerics])
+def test_a_user_s_own_assertions_hold(verify):
+    checked = tfrl.function(lambda x: (verify(x, message=""), x + 1)[1])
+    assert checked(tf.constant(1.0)) == 2
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        checked(tf.constant(-np.inf))
+
+
+def test_a_whole_replay_is_read_outside_xla_which_would_compile_for_each_length():
+    replay, compiler = ReplayBuffer(small_agent(Acrobot()).collect_data_spec, capacity=9), Compiler()
+    compiler.step(tf.function(replay.gather_all))
+    assert compiler.mode == "graph"

@@ -15,6 +15,8 @@ from tfrl.scopes import holding
 MODES = ("xla", "graph", "python", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
+_ASSERTIONS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
+_VARYING = "size_varies"
 _for_cpu_xla = contextvars.ContextVar("for_cpu_xla", default=False)
 
 
@@ -29,13 +31,21 @@ class Compiler:
             out of it, and "eager" compiles nothing.
         kept: The mode that a resumed run had. It stands unless another is requested, since rounding differs.
         on_cpu: Whether the functions will run on a CPU. The default is that they will unless there is a GPU.
+        keeps_assertions: Whether a function with assertions stays out of XLA, which would drop them.
     """
 
-    def __init__(self, requested: str | None = None, kept: str | None = None, on_cpu: bool | None = None) -> None:
+    def __init__(
+        self,
+        requested: str | None = None,
+        kept: str | None = None,
+        on_cpu: bool | None = None,
+        keeps_assertions: bool = False,
+    ) -> None:
         if requested not in (None, *MODES):
             raise ValueError(f"mode must be one of {', '.join(MODES)}, or None; got {requested!r}")
         self._requested, self._insists = requested or kept, requested == "xla"
         self._on_cpu = not tf.config.list_logical_devices("GPU") if on_cpu is None else on_cpu
+        self._keeps_assertions = keeps_assertions
         self._why = "as asked" if requested else "as before"
         self.mode, self.reason = "eager", f"nothing is compiled, {self._why}"
 
@@ -79,6 +89,10 @@ class Compiler:
             if any(node.op in bfloat16.COARSE_OPS and _is_bfloat16(node, "T") for node in _nodes(graph)):
                 raise ValueError(f"{reason}, as would Keras' layers outside it: put that in XLA_FLAGS and start again")
             return "graph", reason
+        if self._keeps_assertions and ops & _ASSERTIONS:
+            return "graph", "XLA would drop its assertions"
+        if any(_VARYING in node.name for node in _nodes(graph)):
+            return "graph", "XLA would compile it again for each size"
         if is_loop and self._requested == "graph":
             return "graph", f"a graph loop around XLA steps, {self._why}"
         has_slow_ops = self._on_cpu and ops & _SLOW_IN_LOOPS
@@ -90,6 +104,11 @@ class Compiler:
 def for_cpu_xla() -> bool:
     """Whether a `Compiler` is tracing for a CPU. Ops may then take forms that are quick only under XLA there."""
     return _for_cpu_xla.get() and not tf.executing_eagerly()
+
+
+def varying_size(size: tf.Tensor) -> tf.Tensor:
+    """Marks a size that changes from call to call, so that a `Compiler` keeps the function out of XLA."""
+    return tf.identity(size, name=_VARYING)
 
 
 def op_types(traced: tf.types.experimental.ConcreteFunction) -> set[str]:

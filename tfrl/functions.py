@@ -93,7 +93,7 @@ class _Programs:
 
         signature = [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
         with self._faults.recording():
-            traced: Any = Compiler().step(run, *signature)
+            traced: Any = Compiler(keeps_assertions=True).step(run, *signature)
         captured = traced.captured_inputs
         return lambda tensors: traced._call_flat(tensors, captured)  # Binding them would take as long as an update.
 

@@ -9,6 +9,7 @@ from tfrl import specs
 from tfrl.data.priorities import SumTree
 from tfrl.data.rows import PackedRows
 from tfrl.data.samples import Samples
+from tfrl.execution import varying_size
 from tfrl.faults import check, check_counts, check_fractions
 from tfrl.seeding import RandomStream
 from tfrl.state import FixedRows, Stateful
@@ -97,8 +98,8 @@ class ReplayBuffer(Stateful):
 
     def gather_all(self) -> Trajectory:
         """[B,T]: all that is kept, oldest first."""
-        oldest = self._oldest()
-        first = tf.range(oldest, self._added) * self.batch_size + tf.range(self.batch_size, dtype=tf.int64)[:, None]
+        times = self._oldest() + tf.range(varying_size(self._added - self._oldest()))
+        first = times * self.batch_size + tf.range(self.batch_size, dtype=tf.int64)[:, None]
         steps = self.windows(tf.reshape(first, [-1]), 1)
         shape = [self.batch_size, tf.shape(first)[1]]
         return tf.nest.map_structure(lambda x: tf.reshape(x, [*shape, *x.shape[2:]]), steps)

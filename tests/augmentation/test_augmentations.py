@@ -149,3 +149,9 @@ def test_of_a_dict_only_the_images_are_changed():
 def test_bad_arguments_are_named(make, cause):
     with pytest.raises(ValueError, match=cause):
         make()
+
+
+def test_ids_and_flags_beside_a_vector_stay_as_they_are():
+    parts = {"speed": np.ones((3, 4), "f"), "ids": np.full((3, 5), 90), "flags": np.ones((3, 2), bool)}
+    changed = aug.MultipleAmplitudeScaling(seed=0).transform(parts)
+    assert [name for name in parts if (changed[name].numpy() != parts[name]).any()] == ["speed"]

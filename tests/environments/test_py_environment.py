@@ -1,4 +1,5 @@
 import collections
+import types
 
 import numpy as np
 import pytest
@@ -80,3 +81,26 @@ def test_a_compiled_driver_converts_an_observer_s_branches():
 
     tfrl.function(tfrl.drivers.DynamicStepDriver(env, Constant(env), [observer], num_steps=6).run)()
     assert ends == 3
+
+
+def test_copies_draw_apart_from_a_generator_that_a_simulator_holds():
+    class Simulated(Countdown):
+        def __init__(self):
+            super().__init__(handle_auto_reset=True)
+            self.seed, self.world = 3, types.SimpleNamespace(rng=np.random.default_rng())
+
+        def _reset(self):
+            return ts.restart({"left": self.world.rng.integers(10**6, size=1)})
+
+    first, again = (TFPyEnvironment(Simulated(), 4).reset().observation["left"].numpy() for _ in range(2))
+    assert len(np.unique(first)) == 4
+    np.testing.assert_equal(first, again)
+
+
+def test_restoring_it_ends_the_episode_that_python_has_lost(tmp_path):
+    saved, restored = TFPyEnvironment(Countdown()), TFPyEnvironment(Countdown())
+    saved.step([0])
+    tfrl.save_state({"world": saved}, tmp_path / "state.h5")
+    tfrl.restore_state({"world": restored}, tmp_path / "state.h5")
+    assert restored.current_time_step().is_last()
+    assert restored.step([0]).is_first()

@@ -58,14 +58,16 @@ class Augmentation(keras.Layer):
         return keras.tree.map_structure(lambda leaf: keras.KerasTensor(leaf.shape, leaf.dtype), x)
 
     def transform(self, x: Any) -> Any:
-        """A batch of the same shape and type. Of a dict or tuple, the parts of the right rank are changed."""
-        parts = tf.nest.flatten(x) if isinstance(x, Mapping | tuple) else [x]
-        parts = [tf.convert_to_tensor(part) for part in parts]
-        if all(part.shape.rank != self.RANK for part in parts):
-            shapes = ", ".join(str(part.shape) for part in parts)
-            raise ValueError(f"{self.TYPE} needs {_SHAPES[self.RANK]}; got shape {shapes}")
-        parts = [self._compiled(part) if part.shape.rank == self.RANK else part for part in parts]
-        return tf.nest.pack_sequence_as(x, parts) if isinstance(x, Mapping | tuple) else parts[0]
+        """A batch of the same shape and type. Of a dict or tuple, its images are changed, or its vectors of floats."""
+        nested = isinstance(x, Mapping | tuple)
+        parts = [tf.convert_to_tensor(part) for part in (tf.nest.flatten(x) if nested else [x])]
+        # Beside other parts, a vector of integers or flags is ids, counts or a mask.
+        chosen = [p.shape.rank == self.RANK and (p.dtype.is_floating or self.RANK == 4 or not nested) for p in parts]
+        if not any(chosen):
+            found = ", ".join(f"{part.shape} of {part.dtype.name}" for part in parts)
+            raise ValueError(f"{self.TYPE} needs {_SHAPES[self.RANK]}; got shape {found}")
+        parts = [self._compiled(part) if changed else part for part, changed in zip(parts, chosen, strict=True)]
+        return tf.nest.pack_sequence_as(x, parts) if nested else parts[0]
 
     def augment(self, x: tf.Tensor) -> tf.Tensor:
         """The change itself, which draws from `self.random` and runs under XLA."""

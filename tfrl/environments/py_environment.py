@@ -3,8 +3,9 @@
 import abc
 import copy
 import functools
+import inspect
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from tfrl.faults import check_counts
 from tfrl.seeding import derive_seed
 from tfrl.trajectories import TimeStep, restart
 
+_SEARCH_DEPTH = 3  # For generators, as in `self.world.weather.rng`.
+
 
 class PyEnvironment(abc.ABC):
     """Subclasses write the two specs, and `_reset` and `_step`, which return what `tfrl.time_step` makes.
@@ -23,6 +26,9 @@ class PyEnvironment(abc.ABC):
     """
 
     _current_time_step: TimeStep | None = None
+
+    def __init__(self, handle_auto_reset: bool = True) -> None:  # noqa: B027
+        """It always resets itself. TF-Agents' programs ask for that."""
 
     @abc.abstractmethod
     def observation_spec(self) -> Any: ...
@@ -47,8 +53,8 @@ class PyEnvironment(abc.ABC):
         return self._current_time_step
 
     def seed(self, seed: int) -> None:
-        """Starts each random generator among its attributes again, so that copies differ and a run repeats."""
-        for number, source in enumerate(vars(self).values()):
+        """Starts each random generator among its attributes, or theirs, again: copies differ, and a run repeats."""
+        for number, source in enumerate(_attributes(self, _SEARCH_DEPTH)):
             if isinstance(source, np.random.Generator):
                 source.bit_generator.state = type(source.bit_generator)([seed, number]).state
             elif isinstance(source, np.random.RandomState | random.Random):
@@ -130,7 +136,7 @@ class _PyMembers(Members):
 
     def reset(self, seed: int) -> list[Any]:
         for i, env in enumerate(self.envs):
-            env.seed(seed + i)
+            type(env).seed(env, seed + i)  # An attribute may have that name too.
         return self._columns([env.reset() for env in self.envs])[1:]
 
     def step(self, actions: Sequence[np.ndarray]) -> list[Any]:
@@ -151,3 +157,10 @@ class _PyMembers(Members):
                 strict=True,
             )
         ]
+
+
+def _attributes(holder: Any, depth: int) -> Iterator[Any]:
+    if depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
+        for value in getattr(holder, "__dict__", {}).values():
+            yield value
+            yield from _attributes(value, depth - 1)

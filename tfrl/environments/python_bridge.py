@@ -124,8 +124,9 @@ def _call_python(
             got, expected = next((v.shape, s) for v, s in zip(values, shapes, strict=True) if v.shape != s)
             raise ValueError(f"the environment gave an observation of shape {got[1:]}; its space says {expected[1:]}")
         for place in whole:
-            if not np.array_equal(given[place], held := values[place]):
-                raise ValueError(f"the environment gave an observation that its space's {held.dtype} cannot hold")
+            if not np.array_equal(given[place], values[place]):
+                kind = values[place].dtype
+                raise ValueError(f"the environment gave an observation that its space's {kind} cannot hold")
         return values
 
     return call_python(converted, arguments, results)

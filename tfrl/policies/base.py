@@ -16,7 +16,7 @@ from tfrl.trajectories import PolicyStep, TimeStep, restart
 
 
 class Policy(Stateful, abc.ABC):
-    """Subclasses write `_action` on batched tensors.
+    """Subclasses write `_action` on batched tensors. It is traced, so its random draws must be TensorFlow's.
 
     tfrl's own policies are feed-forward. The drivers carry a state for those that are not.
     """

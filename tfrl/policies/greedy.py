@@ -1,6 +1,7 @@
 """Policies on a discrete Q-function."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -70,6 +71,8 @@ class EpsilonGreedyPolicy(Policy):
         )
         if isinstance(epsilon, type) or not callable(epsilon):
             check_fractions(epsilon=epsilon)
+        elif not inspect.signature(epsilon).parameters:
+            raise ValueError("a schedule of epsilon takes the count of steps: write `lambda steps: ...`")
         if isinstance(start := getattr(epsilon, "initial_learning_rate", None), int):
             epsilon = copy.copy(epsilon)  # Keras would compute the whole schedule in that type, and 0.05 would be 0.
             vars(epsilon)["initial_learning_rate"] = float(start)

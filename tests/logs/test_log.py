@@ -120,6 +120,23 @@ def test_arrays_in_a_csv_s_cells_are_numbers(tmp_path, cell):
 
 
 @pytest.mark.parametrize(
+    "cell",
+    [
+        "[True, False]",
+        "[ True False]",
+        "[np.True_, np.False_]",
+        "(1, 0)",
+        "{1,0}",
+        "[[1.e+00]\n [0.e+00]]",
+        "array([1., 0.], dtype=float32)",
+        "tensor([1., 0.])",
+    ],
+)
+def test_an_array_may_be_spelt_in_other_ways(cell):
+    assert Log({"observation": [cell], "action": [0], "reward": [0]}).observation.tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize(
     ("cells", "cause"),
     [
         ([f"{1000.5 + row:,}" for row in range(200)], "row 1, .* thousands mark"),
@@ -127,7 +144,8 @@ def test_arrays_in_a_csv_s_cells_are_numbers(tmp_path, cell):
         ([str(row / 7) if row % 4 == 0 else r"\N" for row in range(200)], "row 2, .* is not a finite number"),
         (pd.date_range("2024-01-01", periods=200, freq="min"), "200 different values in 200 rows"),
         (["[1, 2]", "[3]"], "row 2, .* is not 2 numbers"),
-        (["[1 2 3]", "[1 ... 9]"], "row 2, .* is not a finite number"),
+        (["[1 2 3]", "[1 ... 9]"], "row 2, .* was cut short"),
+        (["", "[1, 2]"], "row 1, .* is not an array"),
     ],
 )
 def test_what_is_no_category_does_not_become_one(tmp_path, cells, cause):
@@ -139,10 +157,12 @@ def test_what_is_no_category_does_not_become_one(tmp_path, cells, cause):
 
 
 def test_intervals_are_categories_and_listed_prices_are_discrete():
-    rows = {"observation": ["(0, 10]", "[10, 20)", "(0, 10]"], "action": [9.99, 5, 9.99], "reward": [0, 1, 0]}
+    rows = {"observation": ["(0, 10]", "[10, 20)", "[20-30]"], "action": [9.99, 5, 9.99], "reward": [0, 1, 0]}
     log = Log(rows, actions=[5, 7.5, 9.99])
     assert (log.schema.actions, log.action.tolist()) == (["5.0", "7.5", "9.99"], [2, 0, 2])
-    assert log.schema.columns[0].vocabulary == ["(0, 10]", "[10, 20)"]
+    assert log.schema.columns[0].vocabulary == rows["observation"]
+    assert Log(rows | {"action": ["9,99", "5", "7,5"]}, actions=[5, 7.5, 9.99]).action.tolist() == [2, 0, 1]
+    assert Log(rows | {"action": [20, 10, 20]}, actions=[10.0, 20.0]).schema.actions == [10, 20]
 
 
 @pytest.mark.parametrize("labels", [["no", "yes", "no"], ["10%", "5%", "none"]])

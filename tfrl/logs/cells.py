@@ -11,7 +11,11 @@ import pandas as pd
 LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
 _WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
 _GROUPED = r"[-+]?\d{1,3}(?:[,.' ]\d{3})+(?:[.,]\d+)?"
-_ARRAY = r"(?s)\[[\[\s]*(?:np\.\w+\()?[-+]?\d.*\]"  # As Python prints a list, or NumPy an array.
+# An array, as Python, NumPy, PyTorch or PostgreSQL prints it.
+_WRAPPING = r"(?:array|tensor|np\.\w+)\(|np\.|dtype=[\w.]+|_|[\[\](){},]"
+_ITEM = r"(?:np\.\w+\(|np\.)?(?:[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|nan|-?inf)[)_]?"
+_ITEMS = rf"[\s\[]*{_ITEM}(?:[\s,\[\]]+{_ITEM})*(?:[\s,\]]*\])?[\s,]*"
+_ARRAY = rf"(?i)(?:array\(|tensor\()?(?:\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}})(?:,\s+dtype=[\w.]+)?\)?"
 _FEWEST_ROWS = 100  # To tell that a column's values seldom recur.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")
@@ -139,10 +143,12 @@ class Cells:
         cells = self._strings(name)
         if cells.isin(("t", "f")).all():  # PostgreSQL's flags.
             return cells == "t"
-        if cells.str.fullmatch(_ARRAY).any():
-            parts = cells.str.replace(r"np\.\w+|[\[\](),]", " ", regex=True).str.split(expand=True)
+        if (arrays := cells.str.fullmatch(_ARRAY)).any():
+            self.refuse(name, ~arrays, "is not an array of numbers, as others are")
+            self.refuse(name, cells.str.contains("...", regex=False), "was cut short when saved: save it as Parquet")
+            parts = cells.str.replace(_WRAPPING, " ", regex=True).str.split(expand=True)
             self._require_one_size(name, parts.count(axis=1).to_numpy())
-            return parts.apply(pd.to_numeric, errors="coerce")
+            return parts.apply(_parsed)
         commas = cells[cells.str.contains(",", regex=False)]
         grouped = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+").all()
         if len(commas) and (grouped or cells.str.contains(r"\.").any()):

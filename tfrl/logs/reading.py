@@ -134,6 +134,8 @@ class Actions:
     """Text and whole numbers are discrete, unless there are `bounds`. `declared` lists every discrete action."""
 
     def __init__(self, patterns: Sequence[str], categorical: Sequence[str], declared: Any, bounds: Any) -> None:
+        if declared and not any(isinstance(action, str) or action % 1 for action in declared):
+            declared = list(map(int, declared))
         self._patterns, self._categorical, self._declared, self._bounds = patterns, categorical, declared, bounds
         self._blocks: list[np.ndarray] = []
         self._vocabulary: Vocabulary | None = None
@@ -163,7 +165,7 @@ class Actions:
     def _begin(self, cells: Cells, name: str) -> None:
         """Decides from the first rows whether actions are discrete, and whether they are text."""
         categorical = name in cells.find(self._categorical)
-        labelled = any(isinstance(action, str) or action % 1 for action in self._declared or ())
+        labelled = not all(isinstance(action, int) for action in self._declared or ())
         self._text = categorical or labelled or cells.is_text(name, as_label=True)
         if self._text and not (categorical or self._declared):
             cells.require_categories(name)
@@ -186,7 +188,8 @@ class Actions:
 
 
 def _folded(word: str) -> str:
-    """pandas writes the id 7 as 7.0 in a column that has an empty cell."""
+    """pandas writes the id 7 as 7.0 in a column that has an empty cell. A price may have a decimal comma."""
+    word = re.sub(r"^(-?\d+),(\d\d?)$", r"\1.\2", word)
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", word).casefold())
 
 

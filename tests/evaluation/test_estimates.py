@@ -67,3 +67,14 @@ def test_the_known_values_of_the_open_bandit_dataset(capsys):
     assert [own["ips"]["value"], own["logged"]["value"]] == pytest.approx([0.0046, 0.0046])
     assert [round(other[name]["value"], 7) for name in ("ips", "snips", "logged")] == [0.0030086, 0.0031894, 0.0069]
     assert round(other["effective_sample_size"], 1) == 655.7
+
+
+def test_the_default_observation_column_is_used_and_with_none_there_is_no_direct_estimate():
+    random = np.random.default_rng(0)
+    x = random.choice([-1.0, 1.0], 2000)
+    action = np.where(random.random(2000) < 0.9, x > 0, x < 0).astype(int)
+    rows = {"action": action, "reward": x * (2 * action - 1), "p": np.where(action == (x > 0), 0.9, 0.1)}
+    assert abs(estimate(rows | {"observation": x}, propensity="p")["direct"]["value"]) < 0.05  # The truth is 0.
+    assert {"ips", "direct"} & set(estimate(rows, propensity="p")) == {"ips"}
+    with pytest.raises(ValueError, match="no column 'observation'"):
+        estimate(rows | {"done": action}, terminal="done", time_limit="none")

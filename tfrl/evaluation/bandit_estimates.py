@@ -9,6 +9,7 @@ from tfrl.evaluation.intervals import effective_size, interval, verdict
 from tfrl.ops import ridge
 
 _FOLDS, _BLOCK = 5, 1 << 16
+_MOST_SUMS = 1 << 25  # Actions times features squared.
 
 
 def estimate_bandit(
@@ -21,7 +22,8 @@ def estimate_bandit(
         reward: [R].
         propensity: [R], the chance that each logged action had.
         target: [R,A] or [A], the chances under the policy to judge.
-        features: [R,D], on about the scale of 1, for a reward model: a ridge regression for each action.
+        features: [R,D], on about the scale of 1, for a reward model: a ridge regression for each action. Without
+            them, or with too many, there is no `direct`.
         predictions: [R,A], a reward model's, in place of that one. It must not have learned from these rows.
     """
     action, reward, propensity = np.asarray(action, np.int32), np.asarray(reward, float), np.asarray(propensity, float)
@@ -39,9 +41,9 @@ def estimate_bandit(
 
     weight = target[rows, action] / propensity
     if predictions is None:
-        direct, expected, predicted = _modelled(
-            np.empty((len(rows), 0)) if features is None else features, action, reward, target
-        )
+        blind = features is None or not 0 < target.shape[1] * features.shape[1] ** 2 <= _MOST_SUMS
+        direct, expected, predicted = _modelled(np.empty((len(rows), 0)) if blind else features, action, reward, target)
+        direct = None if blind else direct  # Each action's plain mean has all the logging policy's bias.
     else:
         predictions = np.broadcast_to(predictions, target.shape)
         expected, predicted = np.einsum("ra,ra->r", target, predictions), predictions[rows, action]
@@ -51,7 +53,7 @@ def estimate_bandit(
     return {
         "ips": interval(weight * reward),
         "snips": interval(weight * (reward - normalised) / mean_weight, normalised),
-        "direct": direct,
+        **({"direct": direct} if direct else {}),
         "doubly_robust": interval(expected + weight * (reward - predicted)),
         "logged": interval(reward),
         "rows": len(rows),
@@ -77,8 +79,6 @@ def _modelled(features: Any, action: np.ndarray, reward: np.ndarray, target: np.
     """The direct estimate; and from the folds that each row is not in, the policy's reward and the logged action's."""
     count, arms = target.shape
     width, centre = features.shape[1] + 1, reward.mean()
-    if arms * width**2 > 2**25:
-        raise ValueError(f"{arms} actions and {width - 1} features are too many for the reward model")
     fold, spans = (
         np.random.default_rng(0).permutation(count) % _FOLDS,
         [slice(i, i + _BLOCK) for i in range(0, count, _BLOCK)],

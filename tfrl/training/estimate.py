@@ -32,12 +32,12 @@ def estimate(
     if policy != "uniform" and not Path(policy).expanduser().is_dir():
         raise FileNotFoundError(f"the policy must be 'uniform' or a run folder; got {str(policy)!r}")
     folder = None if policy == "uniform" else RunFolder(policy)
-    defaults: dict[str, Any] = {"observation": ()}
+    defaults: dict[str, Any] = {}
     if folder is not None:
         schema = folder.read_schema()
         defaults = {role: name for role, name in schema.names.items() if role != "final"}
         defaults |= {"observation": [column.name for column in schema.columns], "schema": schema}
-    log = Log(source, **defaults | columns)
+    log = _read(source, defaults | columns)
     if not log.sequential and log.propensity is None:
         raise ValueError("name the log's propensity column; or for a log of episodes, its episode or terminal column")
     if not log.sequential and log.schema.actions is None:
@@ -60,6 +60,18 @@ def estimate(
         action = rows.action if log.schema.actions else Gaussian(log.action_spec()).to_unit(rows.action).numpy()
         result = estimate_sequential(rows._replace(observation=features, action=action), target, gamma)
     return result | {"rows_learned_from": int(size - fresh.sum())}
+
+
+def _read(source: Any, columns: dict[str, Any]) -> Log:
+    """Single decisions can be judged with no observation, so a log of them may lack the default column."""
+    try:
+        return Log(source, **columns)
+    except ValueError as error:
+        if "observation" in columns or "no column 'observation'" not in str(error):
+            raise
+        if (log := Log(source, (), **columns)).sequential:
+            raise
+        return log
 
 
 def _fresh(folder: RunFolder, log: Log) -> np.ndarray:

@@ -149,6 +149,14 @@ def no_exports():
         yield
 
 
+def ridge_weights(x, arm, reward, arms, weight=1.0, ridge=1.0):
+    """[A,D], as one regression: a free intercept for all the arms, and each arm's penalised weights on top of it."""
+    design = np.c_[(np.eye(arms)[arm][:, :, None] * x[:, None]).reshape(len(x), -1), np.ones(len(x))]
+    penalty = np.diag([ridge] * (design.shape[1] - 1) + [0])
+    *own, shared = np.linalg.solve(design.T * weight @ design + penalty, design.T * weight @ reward)
+    return np.reshape(own, (arms, -1)) + shared * np.eye(x.shape[1])[-1]
+
+
 def with_variants(cases, *variants):
     """Both as parameters, each once. The variants are left to `make long-test`."""
     usual = [case for case in cases if case not in variants]

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
-from tests.worlds import python
+from tests.worlds import python, ridge_weights
 from tfrl.training import checkpoints, daily, experiment
 from tfrl.training.estimate import estimate
 
@@ -64,12 +64,9 @@ def ridge_means(table):
             (x - LOG.feature_x[:800].mean()) / LOG.feature_x[:800].std(ddof=0), city == "Oslo", city == "Rome", x**0
         ]
 
-    fits = [
-        (features(rows.feature_x, rows.feature_city), rows.reward)
-        for rows in (table[table.action == a] for a in ACTIONS)
-    ]
-    weights = [np.linalg.solve(x.T @ x + np.eye(4), x.T @ y) for x, y in fits]
-    return features(np.array([400, 650]), np.array(["Oslo", "Rome"])) @ np.transpose(weights)
+    x, arm = features(table.feature_x, table.feature_city), list(map(ACTIONS.index, table.action))
+    weights = ridge_weights(x, arm, table.reward.to_numpy(), len(ACTIONS))
+    return features(np.array([400, 650]), np.array(["Oslo", "Rome"])) @ weights.T
 
 
 def test_a_log_alone_gives_an_export_of_raw_values_with_every_declared_action(run):

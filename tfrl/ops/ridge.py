@@ -15,6 +15,7 @@ _DIRECT = 9  # Matrices up to this size are eliminated row by row, and larger on
 _MOST_HALVINGS = 4  # Each doubles the program, and the time to compile it.
 _JITTER = 1e-13  # Of each diagonal entry. It keeps rounding in huge, collinear sums from making a pivot negative.
 _SMALLEST_HAND = 8
+_LEAST_EVIDENCE = 1e-9  # Below this share of one model's, it is rounding.
 
 
 class Sums(NamedTuple):
@@ -44,8 +45,8 @@ def decayed(sums: Sums, factor: tf.Tensor | float) -> Sums:
 def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     """Adds row x[i], with target y[i], to the sums of model[i].
 
-    Rows are dealt into a hand for each model, so that one batched product does the work. A model with over three times
-    its share of the rows needs further deals.
+    Rows are dealt into a hand for each model, so that one batched product does the work. A model with over twice its
+    share of the rows gets further hands, in a second product.
     """
     rows, models = tf.size(model), sums.energy.shape[0]
     joined = tf.concat([x, y[:, None]], axis=1)  # One product then gives all three sums.
@@ -59,20 +60,24 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         held = tf.one_hot(model, models, dtype=x.dtype, axis=0)[:, :, None] * joined
         return added(sums, matmul(held, joined, transpose_a=True))
 
-    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 3 * rows // models))
+    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 2 * rows // models))
     if x.shape[0] is not None:  # A size that is known when tracing gets a quicker product.
-        hand = min(x.shape[0], max(_SMALLEST_HAND, 3 * x.shape[0] // models))
+        rows, hand = x.shape[0], min(x.shape[0], max(_SMALLEST_HAND, 2 * x.shape[0] // models))
     order = tf.argsort(model, stable=True)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
-    starts = tf.cumsum(counts, exclusive=True)
+    ends = tf.cumsum(counts)
 
-    def deal(dealt: tf.Tensor, sums: Sums) -> tuple[tf.Tensor, Sums]:
-        place = dealt + tf.range(hand)
-        index = tf.gather(order, tf.minimum(starts[:, None] + place, rows - 1))  # [M, hand]
-        held = tf.gather(joined, index) * tf.cast(place < counts[:, None], x.dtype)[:, :, None]
-        return dealt + hand, added(sums, matmul(held, held, transpose_a=True))
+    def products(owner: tf.Tensor, dealt: tf.Tensor | int) -> tf.Tensor:
+        """Of one hand for each `owner`, who has been `dealt` that many before."""
+        place = (tf.gather(ends - counts, owner) + dealt * hand)[:, None] + tf.range(hand)
+        held = tf.gather(joined, tf.gather(order, tf.minimum(place, rows - 1)))
+        held *= tf.cast(place < tf.gather(ends, owner)[:, None], x.dtype)[:, :, None]
+        return matmul(held, held, transpose_a=True)
 
-    return tf.while_loop(lambda dealt, _: dealt < tf.reduce_max(counts), deal, (0, sums), parallel_iterations=1)[1]
+    further, number = tf.maximum(counts - 1, 0) // hand, tf.range(rows // hand)
+    owner = tf.minimum(tf.searchsorted(tf.cumsum(further), number, "right"), models - 1)
+    more = products(owner, 1 + number - tf.gather(tf.cumsum(further, exclusive=True), owner))
+    return added(sums, tf.tensor_scatter_nd_add(products(tf.range(models), 0), owner[:, None], more))
 
 
 def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0) -> Fit:
@@ -81,6 +86,16 @@ def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0)
     root = inverse_cholesky(sums.gram * (1 + _JITTER * eye) + precision * eye)
     whitened = tf.linalg.matvec(root, sums.moment + precision * prior_mean)
     return Fit(tf.linalg.matvec(root, whitened, transpose_a=True), root)
+
+
+def with_shared_intercept(fit: Fit, precision: float) -> Fit:
+    """`fit`, had the prior of each model's last weight been centred on the mean of them all, and not on 0.
+
+    Pulled toward 0, a rarely played arm would look best wherever rewards are costs.
+    """
+    follows = precision * fit.root[:, -1, -1:] * fit.root[:, -1]  # [M,D]: how the weights move with that centre.
+    centre = tf.reduce_sum(fit.weights[:, -1]) / (tf.reduce_sum(1 - follows[:, -1]) + _LEAST_EVIDENCE)
+    return fit._replace(weights=fit.weights + centre * follows)
 
 
 def predict(fit: Fit, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

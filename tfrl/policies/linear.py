@@ -16,6 +16,7 @@ from tfrl.policies.contexts import rows
 from tfrl.trajectories import TimeStep
 
 _SAMPLES = 256
+_AT_ONCE = 4096  # Samples times arms. It bounds the memory that a row takes.
 _MOST_FEATURES = 4096  # Each model keeps two D x D matrices.
 
 
@@ -100,16 +101,32 @@ class LinearThompsonSamplingPolicy(LinearPolicy):
     def _preferences(self, observation: Any, allowed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         x = self._all_features(observation)
         mean, spread = self._predict(x, allowed)
+        lead, arms = tf.cast(mean - tf.reduce_max(mean, axis=1, keepdims=True), tf.float32), self.contexts.n_arms
         if self.contexts.per_arm:  # The arms share their weights, so their errors are correlated.
             draws = _normal_sample(_SAMPLES, self.n_features) @ self._root[0]
-            errors = tf.matmul(tf.cast(x, tf.float32), draws, transpose_b=True)
-            errors = tf.transpose(tf.reshape(errors, tf.concat([tf.shape(mean), [_SAMPLES]], 0)), [0, 2, 1])
         else:  # Every arm gets every column of the sample, so arms that are alike are equally likely.
-            arms = self.contexts.n_arms
             sample = _normal_sample(math.ceil(_SAMPLES / arms), arms)
-            errors = spread[:, None] * np.concatenate([np.roll(sample, shift, axis=1) for shift in range(arms)])
-        lead = tf.cast(mean - tf.reduce_max(mean, axis=1, keepdims=True), tf.float32)
-        return tf.reduce_mean(best_shares(lead[:, None] + self._alpha * errors, allowed[:, None]), axis=1), mean
+            draws = tf.constant(np.concatenate([np.roll(sample, shift, axis=1) for shift in range(arms)]))
+
+        def wins(draws: tf.Tensor) -> tf.Tensor:
+            if self.contexts.per_arm:
+                errors = tf.matmul(tf.cast(x, tf.float32), draws, transpose_b=True)
+                errors = tf.transpose(tf.reshape(errors, tf.concat([tf.shape(mean), [draws.shape[0]]], 0)), [0, 2, 1])
+            else:
+                errors = spread[:, None] * draws
+            return tf.reduce_sum(best_shares(lead[:, None] + self._alpha * errors, allowed[:, None]), axis=1)
+
+        count, size = draws.shape[0], max(1, _AT_ONCE // arms)
+        first = (count - 1) % size + 1
+        total = wins(draws[:first])
+        if first < count:
+            total = tf.while_loop(
+                lambda done, _: done < count,
+                lambda done, total: (done + size, total + wins(tf.gather(draws, done + tf.range(size)))),
+                (first, total),
+                parallel_iterations=1,
+            )[1]
+        return total / count, mean
 
 
 def _normal_sample(size: int, width: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import tensorflow as tf
 from scipy import stats
 
 import tfrl
-from tests.worlds import bandit, python
+from tests.worlds import bandit, python, ridge_weights
 from tfrl.agents.bandits import ChangePointLinearAgent, LinearThompsonSamplingAgent, LinearUCBAgent, NeuralLinearAgent
 from tfrl.trajectories import restart
 
@@ -23,13 +23,11 @@ def oracle(batches, contexts, gamma=1.0, ridge=1.0, arms=4):
     x, arm, reward = (np.concatenate(part) for part in zip(*batches, strict=True))
     weight = np.concatenate([np.full(len(b[1]), gamma ** (len(batches) - 1 - n)) for n, b in enumerate(batches)])
     x, contexts = (np.column_stack([part, np.ones(len(part))]) for part in (x, contexts))
-    means, spreads = [], []
+    spreads = []
     for a in range(arms):
-        weighted = x.T * weight * (arm == a)
-        covariance = np.linalg.inv(weighted @ x + ridge * np.eye(x.shape[1]))
-        means.append(contexts @ covariance @ weighted @ reward)
+        covariance = np.linalg.inv(x.T * weight * (arm == a) @ x + ridge * np.eye(x.shape[1]))
         spreads.append(np.sqrt(np.sum(contexts @ covariance * contexts, axis=1)))
-    return np.transpose(means), np.transpose(spreads)
+    return contexts @ ridge_weights(x, arm, reward, arms, weight, ridge).T, np.transpose(spreads)
 
 
 @pytest.mark.parametrize("kind", [LinearUCBAgent, LinearThompsonSamplingAgent])
@@ -56,7 +54,7 @@ def test_three_rows_of_the_shown_arm_give_it_a_mean_of_three_quarters(outer):
 
 def test_a_floor_of_a_tenth_on_four_arms_gives_the_worked_propensities():
     agent = bandit(LinearUCBAgent, 1, 4, alpha=0.0, exploration_floor=0.1)
-    agent.learn([[1]], [2], [1])
+    agent.learn([[1], [1]], [2, 0], [1, 0])
     np.testing.assert_allclose(agent.policy.probabilities([[1]]), [[0.025, 0.025, 0.925, 0.025]], rtol=1e-6)
 
 
@@ -94,9 +92,28 @@ def test_an_arm_unplayed_for_10000_updates_returns_to_its_prior():
             agent.learn(tf.ones([1, 3]), tf.zeros([1], tf.int32), tf.ones([1]))
 
     play_arm_0()
-    for now, before in zip(agent.policy.predict(contexts), prior, strict=True):
-        np.testing.assert_allclose(now[:, 1], before[:, 1], atol=1e-6)
-        assert np.isfinite(now).all()
+    means, spreads = agent.policy.predict(contexts)
+    np.testing.assert_allclose(means[:, 1], 1, atol=1e-6)  # The shared intercept, which explains all of arm 0's reward.
+    np.testing.assert_allclose(spreads[:, 1], prior[1][:, 1], atol=1e-6)
+    assert np.isfinite([means, spreads]).all()
+
+
+@pytest.mark.parametrize("kind", [LinearUCBAgent, NeuralLinearAgent])
+def test_the_rewards_origin_changes_no_choice(kind):
+    (x, arm, reward), agents = rows(120), [bandit(kind, 3, 4) for _ in range(2)]
+    for agent, origin in zip(agents, (0, -200), strict=True):
+        agent.learn(x, arm, reward + origin)
+    np.testing.assert_allclose(agents[0].policy.predict(x)[0] - 200, agents[1].policy.predict(x)[0], atol=0.01)
+
+
+def test_thompson_sampling_over_many_arms_matches_plain_sampling():
+    agent, batch, contexts = bandit(LinearThompsonSamplingAgent, 3, 90), rows(500, arms=90), rows(2)[0]
+    agent.learn(*batch)
+    means, spreads = oracle([batch], contexts, arms=90)
+    best = np.argmax(means + spreads * RANDOM.normal(size=(5000, 1, 90)), axis=-1)
+    found = agent.policy.probabilities(contexts).numpy()
+    np.testing.assert_allclose(found, np.eye(90)[best].mean(axis=0), atol=0.04)
+    np.testing.assert_allclose(found.sum(axis=1), 1, 1e-5)
 
 
 @pytest.mark.parametrize("kind", [LinearUCBAgent, LinearThompsonSamplingAgent, ChangePointLinearAgent])

@@ -23,7 +23,7 @@ class LinearAgent(FeatureAgent):
         alpha: How much to explore, in the rewards' units. The standard deviation of their noise is a good choice.
         gamma: The share of its past that the model keeps at each update. An arm left unplayed returns to its prior.
         tikhonov_weight: The ridge: the prior's precision, in rows.
-        add_bias: Whether the model has an intercept.
+        add_bias: Whether the model has an intercept. The ridge pulls it toward the mean of all arms' intercepts.
         exploration_floor: The share of choices made uniformly, so that the logs can judge other policies.
         encoder: A Keras layer whose output is the features, in place of the context.
         seed: Fixes the draws.
@@ -49,7 +49,7 @@ class LinearAgent(FeatureAgent):
         super().__init__(
             self.policy_class(time_step_spec, action_spec, alpha, add_bias, exploration_floor, encoder, seed)
         )
-        self._gamma, self._ridge = gamma, float(tikhonov_weight)
+        self._gamma, self._ridge, self._add_bias = gamma, float(tikhonov_weight), add_bias
         self._sums = Slots(ridge.sums_spec(self.policy.n_features), self.policy.contexts.n_models)
         prior = self.policy.belief
         self.policy.believe(prior._replace(root=prior.root / math.sqrt(tikhonov_weight)))
@@ -62,7 +62,8 @@ class LinearAgent(FeatureAgent):
 
     def _fit(self, sums: ridge.Sums) -> None:
         self._sums.write(sums)
-        self.policy.believe(ridge.solve(sums, self._ridge))
+        fit = ridge.solve(sums, self._ridge)
+        self.policy.believe(ridge.with_shared_intercept(fit, self._ridge) if self._add_bias else fit)
 
 
 class LinearUCBAgent(LinearAgent):

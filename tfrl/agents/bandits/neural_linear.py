@@ -89,6 +89,9 @@ class NeuralLinearAgent(LinearThompsonSamplingAgent):
 
     def _descend(self, step: tf.Tensor, held: tf.Tensor) -> tf.Tensor:
         inputs, model, reward = self._memory.read(self._random.integers([self._batch_size], held))
+        if self._add_bias:  # The encoder has no need to learn the rewards' origin.
+            sums = self._sums.read()
+            reward -= tf.reduce_sum(sums.moment[:, -1]) / tf.reduce_sum(sums.gram[:, -1, -1])
         with tf.GradientTape() as tape:
             outputs = self._head(rows(self._encoder(inputs, training=True)))
             predicted = tf.reduce_sum(outputs * tf.one_hot(model, outputs.shape[1]), axis=1)

@@ -35,8 +35,8 @@ def run(tmp_path, monkeypatch, capfd):
     ("example", "last_line", "product"),
     [
         ("five_lines", r"[\d.]+", "python/policy"),
-        ("offline_cartpole", r".* [\d.]+", "offline/*/policy"),
-        ("compare_bandits", r"change-point [\d.]+", "bandits/regret.png"),
+        pytest.param("offline_cartpole", r".* [\d.]+", "offline/*/policy", marks=pytest.mark.variant),
+        pytest.param("compare_bandits", r"change-point [\d.]+", "bandits/regret.png", marks=pytest.mark.variant),
         ("inventory", r".* -?[\d.]+", "inventory/policy"),
         ("safe_route", r"by the CVaR: (cliff road|long way)", "safe_route/returns.png"),
     ],

@@ -130,6 +130,7 @@ def test_continuous_actions_are_valued_and_the_best_is_approached(continuous, pr
     np.testing.assert_allclose(q[:, 0] + action * (q[:, 1] - q[:, 0]), q.max(axis=1), atol=0.05)
 
 
+@pytest.mark.variant
 def test_with_a_low_cvar_alpha_a_continuous_actor_avoids_a_gamble_that_pays_on_average():
     noise = tf.random.Generator.from_seed(0)
     env = Probe(lambda coin, steps, action: action * (1 + 4 * noise.normal([2])), batch_size=2, continuous=True)

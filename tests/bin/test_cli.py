@@ -87,6 +87,7 @@ def test_export_mends_the_run_s_own_policy_and_leaves_another_run_s_alone(cartpo
     assert re.search(r"belongs to another run\n.*config.gin is missing", capsys.readouterr().err)
 
 
+@pytest.mark.variant
 def test_a_seed_fixes_a_run_across_processes_and_config_gin_alone_repeats_it(tmp_path):
     (tmp_path / "world.py").write_text(WORLD)
     bindings = [

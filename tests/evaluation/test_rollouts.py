@@ -3,7 +3,7 @@ import math
 import pytest
 import tensorflow as tf
 
-from tests.worlds import Constant, Counter, Probe
+from tests.worlds import Constant, Counter, Probe, with_variants
 from tfrl.environments import CartPole, GymnasiumEnvironment
 from tfrl.evaluation import Rollouts
 from tfrl.evaluation.rollouts import LONGEST_EPISODE
@@ -19,6 +19,7 @@ def test_short_episodes_are_not_favoured():
     assert rollouts.score(3, seed=0)["return_mean"] == 4
 
 
+@pytest.mark.parametrize("compiled", with_variants(["graph", "xla"], "eager"), indirect=True)
 def test_a_seed_fixes_the_episodes_and_each_round_is_new(compiled):
     env = CartPole()
     rollouts = Rollouts(env, Constant(env).serve, compiled)

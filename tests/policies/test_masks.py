@@ -10,7 +10,7 @@ import tensorflow as tf
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import tfrl
-from tests.worlds import small_agent, trained
+from tests.worlds import small_agent, trained, with_variants
 from tfrl.agents import BehavioralCloningAgent, DqnAgent, PPOAgent, SimpleAC, SimpleQ
 from tfrl.agents.bandits import LinearUCBAgent
 from tfrl.environments import GymnasiumEnvironment
@@ -94,7 +94,7 @@ class Picky(gymnasium.Env):
         return {"action_mask": self.mask}
 
 
-@pytest.mark.parametrize("mode", [None, "subprocesses", *AutoresetMode], ids=str)
+@pytest.mark.parametrize("mode", with_variants([None, *AutoresetMode], "subprocesses"), ids=str)
 def test_a_mask_from_info_holds_in_every_kind_of_batch(mode):
     vector = functools.partial(SyncVectorEnv, [Picky] * 3, autoreset_mode=mode)
     env = GymnasiumEnvironment(

@@ -155,7 +155,7 @@ class Poisoned(Probe):
         return tf.where(state == 130, math.nan, state)
 
 
-@pytest.mark.parametrize("mode", ["xla", "graph", "eager"])
+@pytest.mark.parametrize("mode", with_variants(["xla", "graph"], "eager"))
 @pytest.mark.parametrize("field", with_variants(["reward"], "observation"))
 def test_a_nan_is_reported_by_name_and_step_and_the_checkpoint_is_clean(tmp_path, mode, field):
     if field == "reward":

@@ -10,6 +10,7 @@ from tfrl.agents.bandits import ChangePointKLUCBAgent, ChangePointLinearAgent
 pytestmark = pytest.mark.long_runs
 
 
+@pytest.mark.variant
 def test_untuned_it_stays_near_an_oracle_that_is_told_of_each_change():
     assert change_point_regret(World(noise=3), range(2)) < 1.35 * baseline_regrets(World(noise=3), range(2))[1]
 

@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from tfrl.execution import Compiler
 from tfrl.ops import conditional_value_at_risk, quantile_huber_loss
+from tfrl.ops.quantile_loss import estimating_losses
 
 
 def pairwise_loss(quantiles, targets):
@@ -43,6 +45,28 @@ def test_the_closed_form_gradient_matches_autodiff(compiled, n, m):
     got = compiled(with_gradients(quantile_huber_loss))(*(tf.cast(x, tf.float32) for x in inputs))
     np.testing.assert_allclose(got[0], expected[0], rtol=1e-5)
     np.testing.assert_allclose(got[1], expected[1], atol=1e-5)
+
+
+@pytest.mark.long_runs
+@pytest.mark.parametrize(("n", "m", "estimated"), [(141, 203, True), (210, 127, False)])
+def test_a_large_loss_in_the_loop_has_an_unbiased_value_an_exact_gradient_and_shows_a_nan(n, m, estimated):
+    random = np.random.default_rng(0)
+    quantiles, targets = (np.sort(3 * random.normal(size=(230, size))).astype("f") for size in (n, m))
+    weights = np.ones(230, "f")
+    inputs = quantiles, targets, weights
+    expected = with_gradients(pairwise_loss)(*(tf.constant(x[:9], tf.float64) for x in inputs))
+    with estimating_losses():
+        loss = Compiler().step(with_gradients(quantile_huber_loss), *(tf.TensorSpec(x.shape) for x in inputs))
+    values = set()
+    for other in random.normal(size=40):  # Another row changes which block is drawn.
+        targets[-1, 0] = 1000 * other
+        value, gradient, _ = loss(*map(tf.constant, inputs))
+        values.add(tuple(value[:9].numpy()))
+        np.testing.assert_allclose(gradient[:9], expected[1], atol=1e-5)
+    assert (len(values) > 1) == estimated
+    np.testing.assert_allclose(np.mean(list(values), axis=0), expected[0], rtol=1e-5)
+    targets[-1, 1] = np.nan
+    assert np.isnan(loss(*map(tf.constant, inputs))[0][-1])
 
 
 @given(*(arrays(np.float64, (2, n), elements=st.floats(-1e4, 1e4)) for n in (3, 11)))

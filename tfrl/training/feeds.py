@@ -10,6 +10,7 @@ from tfrl.agents import Agent, LossInfo
 from tfrl.data import PrioritizedReplayBuffer, ReplayBuffer
 from tfrl.environments import Environment
 from tfrl.faults import check_counts, check_fractions, check_sizes
+from tfrl.ops.quantile_loss import estimating_losses
 from tfrl.policies.greedy import Schedule
 from tfrl.state import Slots, Stateful
 from tfrl.trajectories import Trajectory
@@ -31,7 +32,8 @@ class Feed(Stateful, abc.ABC):
     def next_batch(self) -> Trajectory: ...
 
     def teach(self, agent: Agent) -> LossInfo:
-        return agent.train(self.next_batch())
+        with estimating_losses():
+            return agent.train(self.next_batch())
 
 
 class ReplayFeed(Feed):

@@ -56,6 +56,7 @@ def test_a_long_example_runs_when_cut_short(example, last_line, product, run, tm
     assert any((tmp_path / "runs").glob(product))
 
 
+@pytest.mark.variant
 def test_the_hand_written_loop_balances_cartpole(run):
     assert float(run("own_loop").split()[-1]) >= 475
 
@@ -80,7 +81,9 @@ def test_the_csv_example_goes_from_a_log_to_the_next_day_s_model(run, monkeypatc
     assert "Learned from 1,000 rewards" in printed
 
 
-@pytest.mark.parametrize(("example", "best"), [("tf_agents_dqn", -6), ("tf_agents_bandit", 0)])
+@pytest.mark.parametrize(
+    ("example", "best"), [("tf_agents_dqn", -6), pytest.param("tf_agents_bandit", 0, marks=pytest.mark.variant)]
+)
 def test_the_tf_agents_examples_learn(example, best, run):
     assert float(run(example).split()[-1]) == pytest.approx(best, abs=0.02)
 

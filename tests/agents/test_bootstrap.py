@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import EXPERIENCE, Probe, small_agent, trained
+from tests.worlds import EXPERIENCE, Probe, small_agent, trained, with_variants
 from tfrl import ReplayFeed
 from tfrl.agents import SacAgent
 from tfrl.agents.bootstrap import Bootstrap
@@ -52,7 +52,7 @@ class Lottery(Probe):
         return state, second * random.uniform([self.batch_size], 0, 40), ended
 
 
-@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("continuous", with_variants([False], True))
 def test_the_learned_quantiles_are_those_of_the_true_return(continuous):
     env = Lottery(lambda coin, steps, action: steps, length=2, batch_size=8, continuous=continuous)
     optimizer, x = (

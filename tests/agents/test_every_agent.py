@@ -63,7 +63,7 @@ def trainer(case, root):
     return tfrl.Trainer(env, agent, root, feed=feed(env, agent, **feed_options), **quiet)
 
 
-@pytest.mark.parametrize("case", with_variants(CASES, "simple_q", "simple_ac", "ppo, continuous"))
+@pytest.mark.parametrize("case", with_variants(CASES, "simple_q", "simple_ac", "ppo, continuous", "drq"))
 def test_it_resumes_exactly_and_its_export_acts_as_its_policy(case, tmp_path):
     whole, halves = tmp_path / "whole", tmp_path / "halves"
     unbroken, second = trainer(case, whole), trainer(case, halves)

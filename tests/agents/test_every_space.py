@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 import tfrl
-from tests.worlds import no_exports, snapshot
+from tests.worlds import no_exports, snapshot, with_variants
 from tfrl.agents import BehavioralCloningAgent, DqnAgent, PPOAgent, SacAgent, SimpleAC, SimpleQ
 from tfrl.environments import GymnasiumEnvironment
 from tfrl.networks import ContinuousQRQFunction
@@ -43,7 +43,7 @@ ACTIONS = {
 ARRAYS = ["discrete", "box", "multi_discrete", "multi_binary"]
 SUPPORTED = {DqnAgent: ["discrete"], SimpleQ: ["discrete"], SimpleAC: ["discrete"], SacAgent: ["box"]}
 SUPPORTED |= {PPOAgent: ARRAYS, BehavioralCloningAgent: ARRAYS}
-ALWAYS_TESTED = [(DqnAgent, "discrete"), (PPOAgent, "multi_discrete")]
+ALWAYS_TESTED = [(DqnAgent, "discrete")]
 
 
 class Noise(gymnasium.Env):
@@ -174,7 +174,7 @@ OWN_MODELS = {
 }
 
 
-@pytest.mark.parametrize("role", OWN_MODELS)
+@pytest.mark.parametrize("role", with_variants(OWN_MODELS, "continuous", "actor and critic"))
 def test_a_user_s_models_train_and_are_saved_whole(role, tmp_path):
     (kind, models), spaces = (
         OWN_MODELS[role],

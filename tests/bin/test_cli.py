@@ -144,6 +144,7 @@ def test_a_mistake_gets_one_line_and_nothing_is_written(arguments, cause, tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.variant
 def test_a_bandit_from_a_gin_file_of_distributions_trains_and_is_evaluated_where_it_stopped(tmp_path, capsys):
     world = [
         "contexts/Sample.distribution = @tfp.distributions.StudentT()",

@@ -128,7 +128,7 @@ def test_arrays_in_a_csv_s_cells_are_numbers(tmp_path, cell):
         "(1, 0)",
         "{1,0}",
         "[[1.e+00]\n [0.e+00]]",
-        "array([1., 0.], dtype=float32)",
+        "Array([1., 0.], dtype=float32)",
         "tensor([1., 0.])",
     ],
 )

@@ -151,7 +151,7 @@ def logged(size=600, **changes):
     return table | {"reward": action == "b", "p": np.where(stocked, 0.5, 1), "end": np.ones(size)} | changes
 
 
-@pytest.mark.parametrize("kind", ["bandit", "cql", "cloning"])
+@pytest.mark.parametrize("kind", with_variants(["bandit", "cql"], "cloning"))
 def test_a_log_s_mask_reaches_the_export(kind, tmp_path):
     log = tfrl.Log(logged(), "x", mask="has_*", terminal=None if kind == "bandit" else "end")
     specs = log.time_step_spec(), log.action_spec()

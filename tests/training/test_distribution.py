@@ -85,6 +85,7 @@ def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that
         made().run(400)
 
 
+@pytest.mark.variant
 def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path, monkeypatch):
     run = experiment.configure(["linucb_piecewise"], ["Trainer.progress = False"])
     trainers = pair.build(lambda: run.build(tmp_path))
@@ -109,6 +110,7 @@ def test_bandit_replicas_share_one_world_and_one_model(pair, tmp_path, monkeypat
 WORKER = ["train", "--gin_file=qrdqn_cartpole", "--gin_param=Run.strategy='multi_worker'", "--steps=1200"]
 
 
+@pytest.mark.variant
 def test_two_workers_end_with_the_same_weights(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
         cluster = {"worker": [f"127.0.0.1:{server.getsockname()[1]}" for server in (first, second)]}

@@ -43,7 +43,7 @@ def cloning(log):
             lambda log: sac(log, critic_network=ContinuousQRQFunction, conservative_weight=0.1, initial_log_alpha=-3),
             0.6,
             1,
-            marks=pytest.mark.long_runs,
+            marks=[pytest.mark.long_runs, pytest.mark.variant],
         ),
         (True, cloning, 0.25, 0.4),
     ],
@@ -122,6 +122,7 @@ def test_new_rows_of_returning_users_are_kept_whatever_their_outcome(tmp_path):
     assert learned.recognise(tmp_path, monday[:, ::-2], None).all()
 
 
+@pytest.mark.variant
 def test_a_run_goes_on_online_from_its_offline_checkpoint(tmp_path, small_logs):
     bindings = [*small_logs("cql_cartpole"), "Run.threads=0", "Trainer.final_episodes=2"]
     offline = experiment.train(tmp_path / "offline", ["cql_cartpole"], bindings, steps=30)

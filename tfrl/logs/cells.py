@@ -11,8 +11,8 @@ import pandas as pd
 LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
 _WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
 _GROUPED = r"[-+]?\d{1,3}(?:[,.' ]\d{3})+(?:[.,]\d+)?"
-# An array, as Python, NumPy, PyTorch or PostgreSQL prints it.
-_WRAPPING = r"(?:array|tensor|np\.\w+)\(|np\.|dtype=[\w.]+|_|[\[\](){},]"
+# An array, as Python, NumPy, JAX, PyTorch or PostgreSQL prints it.
+_WRAPPING = r"(?i)(?:array|tensor|np\.\w+)\(|np\.|dtype=[\w.]+|_|[\[\](){},]"
 _ITEM = r"(?:np\.\w+\(|np\.)?(?:[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|nan|-?inf)[)_]?"
 _ITEMS = rf"[\s\[]*{_ITEM}(?:[\s,\[\]]+{_ITEM})*(?:[\s,\]]*\])?[\s,]*"
 _ARRAY = rf"(?i)(?:array\(|tensor\()?(?:\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}})(?:,\s+dtype=[\w.]+)?\)?"

@@ -15,6 +15,7 @@ def test_untuned_it_stays_near_an_oracle_that_is_told_of_each_change():
     assert change_point_regret(World(noise=3), range(2)) < 1.35 * baseline_regrets(World(noise=3), range(2))[1]
 
 
+@pytest.mark.variant
 def test_one_arm_s_change_is_named_and_the_others_keep_what_they_know():
     agent, random = bandit(ChangePointLinearAgent, 3, 4), np.random.default_rng(0)
     learn, weights = tf.function(agent.learn, jit_compile=True), random.normal(size=(4, 3))

@@ -28,7 +28,7 @@ RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(9, 2)), np.arange(9) % 4, RANDOM.random(9)
 
 
-@pytest.fixture(params=AGENTS)
+@pytest.fixture(params=with_variants(AGENTS, "neural"))
 def kind(request):
     return AGENTS[request.param]
 
@@ -94,7 +94,7 @@ def test_bad_rows_are_named_and_change_nothing(kind):
     np.testing.assert_equal(snapshot(agent), before)
 
 
-@pytest.mark.parametrize("kind", with_variants(AGENTS, "thompson", "neural"), indirect=True)
+@pytest.mark.parametrize("kind", with_variants(AGENTS, "ucb", "thompson", "neural"), indirect=True)
 def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
     def trainer(name):
         env = PiecewiseBernoulliEnvironment([[0.9, 0.1, 0.2], [0.1, 0.2, 0.9]], 600, batch_size=4)
@@ -125,6 +125,7 @@ def test_it_learns_resumes_exactly_and_exports_its_latest_model(kind, tmp_path):
     np.testing.assert_allclose(served["propensity"], chances[served["action"]], atol=1e-6)
 
 
+@pytest.mark.variant
 def test_an_export_draws_afresh_in_every_process_and_answers_an_empty_mask(tmp_path):
     spec = {"context": tf.TensorSpec([2]), "mask": tf.TensorSpec([4], tf.bool)}
     agent, observation = (

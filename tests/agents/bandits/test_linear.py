@@ -5,7 +5,7 @@ import tensorflow as tf
 from scipy import stats
 
 import tfrl
-from tests.worlds import bandit, python, ridge_weights
+from tests.worlds import bandit, python, ridge_weights, with_variants
 from tfrl.agents.bandits import ChangePointLinearAgent, LinearThompsonSamplingAgent, LinearUCBAgent, NeuralLinearAgent
 from tfrl.trajectories import restart
 
@@ -58,6 +58,7 @@ def test_a_floor_of_a_tenth_on_four_arms_gives_the_worked_propensities():
     np.testing.assert_allclose(agent.policy.probabilities([[1]]), [[0.025, 0.025, 0.925, 0.025]], rtol=1e-6)
 
 
+@pytest.mark.variant
 def test_rows_scored_today_are_learned_from_in_a_new_process_in_one_call_or_several(tmp_path):
     agent, (contexts, _, rewards) = bandit(LinearThompsonSamplingAgent, 3, 4), rows(30_000)
     actions = agent.policy.action(restart(contexts)).action.numpy()
@@ -98,7 +99,7 @@ def test_an_arm_unplayed_for_10000_updates_returns_to_its_prior():
     assert np.isfinite([means, spreads]).all()
 
 
-@pytest.mark.parametrize("kind", [LinearUCBAgent, NeuralLinearAgent])
+@pytest.mark.parametrize("kind", with_variants([LinearUCBAgent], NeuralLinearAgent))
 def test_the_rewards_origin_changes_no_choice(kind):
     (x, arm, reward), agents = rows(120), [bandit(kind, 3, 4) for _ in range(2)]
     for agent, origin in zip(agents, (0, -200), strict=True):

@@ -24,8 +24,8 @@ BERNOULLI = {
     "all arms change": ([[4, 5, 9], [5, 4, 7], [6, 3, 5], [7, 2, 3], [8, 1, 1]], 113, 45),
 }
 MUSHROOM_AGENTS = {
-    "`LinearUCBAgent(alpha=12, tikhonov_weight=6)`": functools.partial(
-        bandits.LinearUCBAgent, alpha=12, tikhonov_weight=6
+    "`LinearUCBAgent(alpha=12, tikhonov_weight=6, add_bias=False)`": functools.partial(
+        bandits.LinearUCBAgent, alpha=12, tikhonov_weight=6, add_bias=False
     ),
     "`LinearThompsonSamplingAgent(alpha=3, tikhonov_weight=2)`": functools.partial(
         bandits.LinearThompsonSamplingAgent, alpha=3, tikhonov_weight=2

@@ -26,6 +26,7 @@ def test_the_default_sizes_and_where_the_action_joins():
 
 
 def test_a_vector_encoder_is_relu_layers_on_the_preprocessed_input(compiled):
+    keras.utils.set_random_seed(0)
     encoder = networks.VectorEncoder((7, 3), preprocessing=keras.layers.Rescaling(0.5, offset=-1))
     x = np.arange(20).reshape(2, 5, 2)
     got = compiled(lambda x: encoder(x))(tf.constant(x))

@@ -143,6 +143,7 @@ def test_an_array_may_be_spelt_in_other_ways(cell):
         ([f"{10**6 + row % 3:,}" for row in range(200)], "row 1, .* thousands mark"),
         ([str(row / 7) if row % 4 == 0 else r"\N" for row in range(200)], "row 2, .* is not a finite number"),
         (pd.date_range("2024-01-01", periods=200, freq="min"), "200 different values in 200 rows"),
+        ([f"({row}.5)" for row in range(200)], "200 different values"),
         (["[1, 2]", "[3]"], "row 2, .* is not 2 numbers"),
         (["[1 2 3]", "[1 ... 9]"], "row 2, .* was cut short"),
         (["", "[1, 2]"], "row 1, .* is not an array"),

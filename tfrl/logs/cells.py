@@ -11,11 +11,11 @@ import pandas as pd
 LEADING_ZERO = r"0\d+"  # Such a cell is an id, which reading it as a number would change.
 _WITH_UNIT = r"[-+]?[$€£¥] ?[-+]?\d[\d.,]*|[-+]?\d[\d.,]*(?: ?[%$€£¥]| \w{1,3})"
 _GROUPED = r"[-+]?\d{1,3}(?:[,.' ]\d{3})+(?:[.,]\d+)?"
-# An array, as Python, NumPy, JAX, PyTorch or PostgreSQL prints it.
+# An array, as Python, NumPy, JAX, PyTorch or PostgreSQL prints it. "(1,200)" is none, but an accountant's debt.
 _WRAPPING = r"(?i)(?:array|tensor|np\.\w+)\(|np\.|dtype=[\w.]+|_|[\[\](){},]"
 _ITEM = r"(?:np\.\w+\(|np\.)?(?:[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|nan|-?inf)[)_]?"
 _ITEMS = rf"[\s\[]*{_ITEM}(?:[\s,\[\]]+{_ITEM})*(?:[\s,\]]*\])?[\s,]*"
-_ARRAY = rf"(?i)(?:array\(|tensor\()?(?:\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}})(?:,\s+dtype=[\w.]+)?\)?"
+_ARRAY = rf"(?i)(?:array\(|tensor\()?(?:\[{_ITEMS}\]|\({_ITEM}, {_ITEMS}\)|\{{{_ITEMS}\}})(?:,\s+dtype=[\w.]+)?\)?"
 _FEWEST_ROWS = 100  # To tell that a column's values seldom recur.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")

@@ -98,7 +98,8 @@ class ReplayBuffer(Stateful):
 
     def gather_all(self) -> Trajectory:
         """[B,T]: all that is kept, oldest first."""
-        times = self._oldest() + tf.range(varying_size(self._added - self._oldest()))
+        oldest = self._oldest()
+        times = oldest + tf.range(varying_size(self._added - oldest))
         first = times * self.batch_size + tf.range(self.batch_size, dtype=tf.int64)[:, None]
         steps = self.windows(tf.reshape(first, [-1]), 1)
         shape = [self.batch_size, tf.shape(first)[1]]

@@ -81,3 +81,9 @@ def test_a_dataset_gives_the_samples_of_the_replay_as_it_is_now():
     assert [x.observation.shape for x, _ in replay.as_dataset(3).take(2)] == [[3], [3]]
     assert tf.function(lambda: next(iterator))()[0].observation.shape == [50, 3]
     assert next(iter(replay.as_dataset()))[0].observation.shape == []
+
+
+def test_a_replay_of_another_batch_size_is_not_restored_though_it_has_as_many_rows(tmp_path):
+    tfrl.save_state(filled(5), tmp_path / "replay.h5")
+    with pytest.raises(ValueError, match=r"batch_size is \(3, 0\) there and \(7, 0\) here"):
+        tfrl.restore_state(ReplayBuffer(SPEC, batch_size=7, capacity=21), tmp_path / "replay.h5")

@@ -65,6 +65,8 @@ class ReplayBuffer(Stateful):
             )
         self._rows = PackedRows(stored, self._size)  # Time by time, then member by member.
         self._added = tf.Variable(0, dtype=tf.int64, trainable=False)
+        # It is empty, but its shape refuses a checkpoint whose rows are those of another number of members.
+        self._batch_size = tf.Variable(tf.zeros([batch_size, 0]), trainable=False)
         self._random = RandomStream(seed, "replay")
 
     def add_batch(self, trajectory: Trajectory) -> None:

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 from tests.worlds import python, ridge_weights
-from tfrl.training import checkpoints, daily, experiment
+from tfrl.training import checkpoints, daily, experiment, served
 from tfrl.training.estimate import estimate
+from tfrl.training.run_folder import RunFolder
 
 RANDOM, ACTIONS = np.random.default_rng(0), ["=1+1", "b", "c", "never logged"]
 
@@ -144,3 +145,13 @@ def test_columns_with_capitals_and_spaces_are_scored(tmp_path):
     table.to_csv(tmp_path / "log.csv")
     experiment.train(tmp_path / "run", ["bandit_from_log"], [f"Log.source='{tmp_path}/log.csv'"])
     assert set(daily.score(tmp_path / "run", table).action) == set(ACTIONS[:3])
+
+
+def test_rows_are_served_in_blocks_that_shrink_with_the_arms_and_features(run, monkeypatch):
+    folder, stored = RunFolder(run), np.float32([[400, 0], [650, 1]] * 3 + [[400, 0]])
+    schema, sizes = folder.read_schema(), []
+    monkeypatch.setattr(served, "_AT_ONCE", 3 * len(ACTIONS) * 3)
+    monkeypatch.setattr(schema, "raw", lambda rows, raw=schema.raw: sizes.append(len(rows)) or raw(rows))
+    answers = served.serve_rows(folder, schema, stored, ("action", "predicted_rewards_mean"))
+    assert sizes == [3, 3, 1]
+    np.testing.assert_allclose(answers["predicted_rewards_mean"], np.tile(means(run), (4, 1))[:7], atol=1e-5)

@@ -7,7 +7,8 @@ from tfrl.logs import Schema
 from tfrl.training.export import load_export
 from tfrl.training.run_folder import RunFolder
 
-_BLOCK = 8192
+_MOST_ROWS = 8192
+_AT_ONCE = 1 << 24  # Rows times actions times features. A linear bandit's bounds take that many numbers.
 
 
 def serve_rows(
@@ -17,9 +18,10 @@ def serve_rows(
     model, _, serve = load_export(folder.policy, schema.raw_observation_spec())
     if schema.actions and not np.array_equal(model.get_metadata()["action_names"], tf.constant(schema.actions)):
         raise ValueError(f"{folder.schema} lists other actions than the export has: one of them has been changed")
-    blocks = []
-    for start in range(0, len(stored), _BLOCK):
-        served = serve(schema.raw(stored[start : start + _BLOCK]))
+    features = sum(len(column.vocabulary or ()) or column.width for column in schema.columns)
+    size, blocks = int(np.clip(_AT_ONCE // max(1, features * len(schema.actions or [0])), 1, _MOST_ROWS)), []
+    for start in range(0, len(stored), size):
+        served = serve(schema.raw(stored[start : start + size]))
         blocks.append({name: served[name].numpy() for name in outputs if name in served})
     answers = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
     if schema.action_type == "string":

@@ -37,9 +37,14 @@ def stored_values(path: Path) -> dict[Name, str]:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
+def references(text: str, marks: str) -> set[str]:
+    """The names after any of the `marks`, without scope or module: @ for a class, and % for a macro."""
+    return set(re.findall(rf"[{marks}](?:[\w./]*[./])?(\w+)", text))
+
+
 def never_named(bound: dict[Name, str], text: str) -> dict[Name, str]:
     """Those whose class or macro `text` does not refer to. A flag that replaces a reference cannot displace them."""
-    named = set(re.findall(r"[@%](?:[\w./]*[./])?(\w+)", text))
+    named = references(text, "@%")
     return {name: value for name, value in bound.items() if name.parameter.partition(".")[0] not in named}
 
 

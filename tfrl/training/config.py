@@ -18,6 +18,7 @@ from tfrl import agents, augmentation, environments, metrics, networks, optimize
 from tfrl.logs import Log
 from tfrl.state import Stateful
 from tfrl.training import feeds, shipped
+from tfrl.training.bindings import references
 from tfrl.training.log_feed import LogFeed
 from tfrl.training.trainer import Trainer
 
@@ -76,7 +77,7 @@ def _register_users(name: str, text: str) -> bool:
 
 
 def _refuse_namesakes(text: str) -> None:
-    for module, name in itertools.product(_imports(text), set(re.findall(r"@(?:[\w./]*[./])?(\w+)", text))):
+    for module, name in itertools.product(_imports(text), references(text, "@")):
         own = getattr(getattr(sys.modules.get(module), name, None), "__module__", None) == module
         if own and _HOMES.get(name, module) != module:
             raise ValueError(f"{module} has a {name}, and so has {_HOMES[name]}: give yours another name")

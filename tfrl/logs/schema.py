@@ -1,6 +1,7 @@
 """The translation between a log's own values and an agent's tensors. Axes: B batch, D stored numbers a row."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -146,12 +147,13 @@ class Schema:
         scores = (stored - tf.constant(self.mean, tf.float32)) / tf.constant(self.deviation, tf.float32)
         if not self.mask_columns and all(column.vocabulary is None for column in self.columns):
             return scores
-        parts = [
-            scores[..., span]
-            if c.vocabulary is None
-            else tf.one_hot(tf.cast(stored[..., span.start], tf.int32), len(c.vocabulary))
-            for c, span in self._spans()[: len(self.columns) - self.mask_columns]
-        ]
+        parts, spans = [], self._spans()[: len(self.columns) - self.mask_columns]
+        # Neighbouring numbers are one slice, as a slice for each of hundreds of columns takes long to compile.
+        for numbers, (*run,) in itertools.groupby(spans, lambda pair: pair[0].vocabulary is None):
+            if numbers:
+                parts.append(scores[..., run[0][1].start : run[-1][1].stop])
+            else:
+                parts += [tf.one_hot(tf.cast(stored[..., s.start], tf.int32), len(c.vocabulary or ())) for c, s in run]
         return tf.concat(parts, axis=-1)
 
     def decode(self, action: tf.Tensor) -> tf.Tensor:

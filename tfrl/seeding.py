@@ -2,8 +2,10 @@
 
 import contextlib
 import contextvars
+import functools
+import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import tensorflow as tf
 
 from tfrl import replicas
 from tfrl.scopes import holding
-from tfrl.state import Stateful
+from tfrl.state import Stateful, parts_of
 
 
 def derive_seed(seed: int, name: str) -> int:
@@ -30,6 +32,28 @@ def seeded_layers(seed: int, name: str = "weights") -> Iterator[None]:
         yield
     finally:
         random.setstate(outer)
+
+
+def without_python_draws[Method: Callable[..., Any]](method: Method) -> Method:
+    """Refuses to trace a method that draws from NumPy or Python: compiled, it would repeat that draw for ever."""
+
+    def positions(owner: Any) -> bytes:
+        own = parts_of(owner, np.random.Generator | np.random.RandomState | random.Random)
+        return pickle.dumps((own, np.random.get_state(), random.getstate()))
+
+    @functools.wraps(method)
+    def checked(self: Any, *args: Any) -> Any:
+        if tf.executing_eagerly() or replicas.current().count > 1:  # Other replicas' threads may be drawing.
+            return method(self, *args)
+        before, result = positions(self), method(self, *args)
+        if positions(self) != before:
+            raise ValueError(
+                "the environment draws from NumPy or Python's random, which compiled code would do only once: "
+                "draw from the `random` stream that tfrl gives it"
+            )
+        return result
+
+    return checked  # type: ignore[return-value]
 
 
 _unseeded = contextvars.ContextVar("unseeded", default=False)
@@ -63,7 +87,7 @@ class RandomStream(Stateful):
     def uniform(self, shape: Any, low: Any = 0.0, high: Any = 1.0) -> tf.Tensor:
         """float32 in [low, high)."""
         unit = tf.cast(self._bits(shape, 24), tf.float32) * 2.0**-24
-        return low + unit * (np.float32(high) - np.float32(low))
+        return tf.cast(low, tf.float32) + unit * (tf.cast(high, tf.float32) - tf.cast(low, tf.float32))
 
     def normal(self, shape: Any) -> tf.Tensor:
         """float32 from the standard normal, by inverting its distribution function. Draws reach ±5.4."""

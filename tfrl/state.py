@@ -26,9 +26,14 @@ def named_variables(root: Any) -> dict[str, tf.Variable]:
     return {path: node for path, node in _search(root) if isinstance(node, tf.Variable)}
 
 
+def parts_of(root: Any, kind: Any) -> list[Any]:
+    """Everything of that kind that the same search finds."""
+    return [node for _, node in _search(root) if isinstance(node, kind)]
+
+
 def layers_in(root: Any) -> list[keras.Layer]:
-    """Every Keras layer that the same search finds, and those inside them."""
-    return [inner for _, node in _search(root) if isinstance(node, keras.Layer) for inner in node._flatten_layers()]
+    """With those inside them."""
+    return [inner for layer in parts_of(root, keras.Layer) for inner in layer._flatten_layers()]
 
 
 def refresh_constants(root: Any) -> bool:

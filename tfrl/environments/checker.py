@@ -33,6 +33,9 @@ def _problems(environment: CompiledEnvironment, steps: int) -> Iterator[str]:
     try:
         played = _trying(f"a batch of {_BATCH}", lambda: _play(env, policy, lambda step: step, min(steps, 20)))
         again = _play(env, policy, lambda step: step, min(steps, 20))
+        if not _same(played, again):
+            yield "one seed gave two different runs: draw only from `random`, and keep all that changes in the state"
+            return
         compiled = _trying(
             "XLA: use tf.where in place of `if`, and keep every shape fixed",
             lambda: _play(env, policy, lambda step: tf.function(step, jit_compile=True, autograph=False), steps),
@@ -40,9 +43,7 @@ def _problems(environment: CompiledEnvironment, steps: int) -> Iterator[str]:
     except Fault as fault:
         yield f"under random play, {fault}"
         return
-    if not _same(played, again):
-        yield "one seed gave two different runs: draw only from `random`, and keep all that changes in the state"
-    elif not _same(*(tf.nest.map_structure(lambda x: x[:4], run) for run in (played, compiled))):
+    if not _same(*(tf.nest.map_structure(lambda x: x[:4], run) for run in (played, compiled))):
         yield "compiled, it differs from eager: Python and NumPy code runs only once, when it is traced"
     yield from _outside_bounds(compiled.observation, env.observation_spec())
     if env.time_limit is None and not compiled.is_last().any():

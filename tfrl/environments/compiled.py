@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.environments.base import Environment
 from tfrl.faults import check_counts
-from tfrl.seeding import RandomStream
+from tfrl.seeding import RandomStream, without_python_draws
 from tfrl.state import Slots
 from tfrl.trajectories import StepType, TimeStep, select
 
@@ -67,6 +67,7 @@ class CompiledEnvironment(Environment):
     def _reset(self) -> Any:
         return self._enter(self.initial_state(self._random), tf.zeros_like(self._elapsed))
 
+    @without_python_draws
     def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
         state = self.state()

@@ -13,6 +13,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents import Agent
 from tfrl.environments import Environment, GymnasiumEnvironment
+from tfrl.environments.bandits import EnvironmentDynamics
 from tfrl.evaluation.film import record_gif
 from tfrl.faults import check_counts
 from tfrl.logs import Log
@@ -102,9 +103,13 @@ class Run:
             "agent": ("@DqnAgent", Agent),
             "log": ("@Log", Log),
         }[name]
+        if isinstance(getattr(self, name), type) and issubclass(getattr(self, name), EnvironmentDynamics):
+            example = "@NonStationaryStochasticEnvironment, with yours as its environment_dynamics"
         if not callable(value := getattr(self, name)) or (isinstance(value, type) and not issubclass(value, kind)):
             got = value.__name__ if isinstance(value, type) else repr(value)
-            raise ValueError(f"Run.{name} must name a class without parentheses, such as {example}; got {got}")
+            raise ValueError(
+                f"Run.{name} must name a kind of {kind.__name__}, without parentheses, such as {example}; got {got}"
+            )
         return value
 
 

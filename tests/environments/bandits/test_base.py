@@ -1,3 +1,6 @@
+import random
+
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -52,3 +55,27 @@ def test_the_optimum_leaves_out_masked_arms():
     observation = {"mask": tf.constant([[1, 0], [1, 1]])}
     assert Known().compute_optimal_reward(observation).numpy().tolist() == [1, 5]
     assert Known().compute_optimal_action(observation).numpy().tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("shape", [[1, 2], [3, 3], [2]])
+def test_expected_rewards_of_the_wrong_shape_are_named(shape):
+    class Known(Clock):
+        def expected_reward(self, observation):
+            return np.zeros(shape)
+
+    env = NonStationaryStochasticEnvironment(Known())
+    with pytest.raises(ValueError, match=r"expected_reward must have shape \[B,A\]"):
+        env.compute_expected_reward(env.current_time_step().observation, tf.zeros([3], tf.int32))
+
+
+@pytest.mark.parametrize("source", [np.random, np.random.default_rng(0), random])
+def test_a_draw_that_compiling_would_freeze_is_refused(source):
+    class Drawn(Clock):
+        def reward(self, observation, t):
+            return tf.fill([3, 2], self.source.random())
+
+    (dynamics := Drawn()).source = source
+    env = NonStationaryStochasticEnvironment(dynamics)
+    assert env.step([0, 0, 0]).reward[0] != env.step([0, 0, 0]).reward[0]
+    with pytest.raises(ValueError, match="only once"):
+        tf.function(lambda: env.step([0, 0, 0]))()

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfrl import replicas, specs
 from tfrl.changes import ChangeLog
 from tfrl.environments.base import Environment
-from tfrl.seeding import RandomStream
+from tfrl.seeding import RandomStream, without_python_draws
 from tfrl.state import Stateful
 from tfrl.trajectories import StepType, TimeStep, restart
 
@@ -59,7 +59,7 @@ class EnvironmentDynamics(Stateful, abc.ABC):
 
     def _on_offer(self, observation: Any) -> tf.Tensor:
         """The expected rewards, without those of arms that a mask forbids."""
-        expected = self.expected_reward(observation)
+        expected = _table(self.expected_reward(observation), "expected_reward", None, self.action_spec)
         masked = isinstance(observation, Mapping) and "mask" in observation
         return tf.where(tf.cast(observation["mask"], tf.bool), expected, -math.inf) if masked else expected
 
@@ -75,7 +75,9 @@ class NonStationaryStochasticEnvironment(Environment):
 
     def __init__(self, environment_dynamics: EnvironmentDynamics, seed: int | None = None) -> None:
         self.dynamics = dynamics = environment_dynamics
-        self._n_arms = specs.action_count(dynamics.action_spec, "a bandit environment")
+        if not isinstance(dynamics, EnvironmentDynamics):
+            raise ValueError(f"environment_dynamics must be an object, such as @Seasons() in gin; got {dynamics!r}")
+        specs.action_count(dynamics.action_spec, "a bandit environment")
         super().__init__(dynamics.observation_spec, dynamics.action_spec, dynamics.batch_size, seed=0)
         self._random, self.changes = dynamics.random, dynamics.changes
         self.knows_regret = type(dynamics).expected_reward is not EnvironmentDynamics.expected_reward
@@ -88,14 +90,13 @@ class NonStationaryStochasticEnvironment(Environment):
     def current_time_step(self) -> TimeStep:
         return restart(super().current_time_step().observation)
 
+    @without_python_draws
     def simulate(self, action: tf.Tensor) -> TimeStep:
-        rewards = tf.convert_to_tensor(self.dynamics.reward(self.current_time_step().observation, self._time.value()))
-        expected = self.batch_size, self._n_arms
-        if rewards.shape != expected:
-            raise ValueError(f"the dynamics' reward must have shape [B,A] = {expected}; got {rewards.shape}")
+        rewards = self.dynamics.reward(self.current_time_step().observation, self._time.value())
+        reward = self._taken(rewards, "reward", action)
         self._time.assign_add(self._stride)
         batch = [self.batch_size]
-        return TimeStep(tf.fill(batch, StepType.LAST), self._taken(rewards, action), tf.zeros(batch), self._reset())
+        return TimeStep(tf.fill(batch, StepType.LAST), reward, tf.zeros(batch), self._reset())
 
     def compute_optimal_reward(self, observation: Any) -> tf.Tensor:
         """[B], in the world of the step just taken. So are the next two."""
@@ -105,14 +106,22 @@ class NonStationaryStochasticEnvironment(Environment):
         return self.dynamics.compute_optimal_action(observation)
 
     def compute_expected_reward(self, observation: Any, action: tf.Tensor) -> tf.Tensor:
-        return self._taken(self.dynamics.expected_reward(observation), action)
+        return self._taken(self.dynamics.expected_reward(observation), "expected_reward", action)
 
     def _reset(self) -> Any:
         observation = self.dynamics.observation(self._time.value())
         return specs.conform(observation, self._observation_spec, "the dynamics' observation", self.batch_size)
 
-    def _taken(self, rewards: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.cast(rewards, tf.float32), action - self._action_spec.minimum, batch_dims=1)
+    def _taken(self, rewards: Any, name: str, action: tf.Tensor) -> tf.Tensor:
+        arm = tf.convert_to_tensor(action - self._action_spec.minimum)
+        return tf.gather(_table(rewards, name, arm.shape[0], self._action_spec), arm, batch_dims=1)
+
+
+def _table(rewards: Any, name: str, rows: int | None, action_spec: specs.BoundedTensorSpec) -> tf.Tensor:
+    rewards, shape = tf.cast(rewards, tf.float32), (rows, specs.action_count(action_spec, "a bandit environment"))
+    if not rewards.shape.is_compatible_with(shape):
+        raise ValueError(f"the dynamics' {name} must have shape [B,A] = {shape}; got {rewards.shape}")
+    return rewards
 
 
 def arms_spec(n_arms: int) -> specs.BoundedTensorSpec:

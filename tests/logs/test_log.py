@@ -274,3 +274,11 @@ def test_an_agent_sees_standard_scores_and_one_hot_text_and_the_export_s_values_
     stored = np.float32([[2, 1], [3, -1]])
     np.testing.assert_equal(log.schema.stored(log.schema.raw(stored)).numpy(), stored)
     assert log.schema.encode(stored)[1, 1:].numpy().tolist() == [0, 0]
+
+
+def test_a_thousands_mark_is_found_far_down_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_ROWS", 700)
+    text = "when;price;city;offer;click;p\n" + "".join(f"{n};950;Oslo;{'ab'[n % 2]};0;1\n" for n in range(1500))
+    with pytest.raises(ValueError, match=r"'price': 1\.200 may have a thousands"):
+        read(tmp_path, text + "1500;1.200;Oslo;a;0;1\n")
+    assert read(tmp_path, text + "1500;1.250;Oslo;a;0;1\n1501;1.5;Oslo;a;0;1\n").observation[-2, 0] == 1.25

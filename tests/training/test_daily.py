@@ -155,3 +155,21 @@ def test_rows_are_served_in_blocks_that_shrink_with_the_arms_and_features(run, m
     answers = served.serve_rows(folder, schema, stored, ("action", "predicted_rewards_mean"))
     assert sizes == [3, 3, 1]
     np.testing.assert_allclose(answers["predicted_rewards_mean"], np.tile(means(run), (4, 1))[:7], atol=1e-5)
+
+
+def test_successes_alone_are_refused_and_a_day_without_rewards_is_not(run, tmp_path):
+    decisions = daily.score(run, contexts(50))
+    clicks, others = decisions[:20].assign(reward=1), decisions[20:].assign(reward=0)
+    with pytest.raises(ValueError, match=r"all 20 rewards .* are 1, and 30 of its decisions have none"):
+        daily.learn(run, [clicks])
+    (empty := tmp_path / "sunday.csv").write_text("decision_id,reward\n")
+    assert daily.learn(run, empty) == {"learned": 0, "repeated": 0}
+    assert daily.learn(run, [clicks, empty, others]) == {"learned": 50, "repeated": 0}
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_long_ids_with_gaps_are_kept_whole(run, tmp_path, suffix):
+    ids = pd.array([2**62 + 1, None, 5], "Int64")
+    contexts(3).assign(user=ids).to_parquet(tmp_path / "today.parquet")
+    daily.score(run, tmp_path / "today.parquet", output := tmp_path / f"decisions.{suffix}", ["user"])
+    assert getattr(pd, f"read_{suffix}")(output, dtype_backend="numpy_nullable")["user"].array.equals(ids)

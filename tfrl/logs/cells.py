@@ -16,6 +16,7 @@ _WRAPPING = r"(?i)(?:array|tensor|np\.\w+)\(|np\.|dtype=[\w.]+|_|[\[\](){},]"
 _ITEM = r"(?:np\.\w+\(|np\.)?(?:[-+]?[\d.]+(?:e[-+]?\d+)?|true|false|nan|-?inf)[)_]?"
 _ITEMS = rf"[\s\[]*{_ITEM}(?:[\s,\[\]]+{_ITEM})*(?:[\s,\]]*\])?[\s,]*"
 _ARRAY = rf"(?i)(?:array\(|tensor\()?(?:\[{_ITEMS}\]|\({_ITEM}, {_ITEMS}\)|\{{{_ITEMS}\}})(?:,\s+dtype=[\w.]+)?\)?"
+_IF_CATEGORIES = ". If it is a feature with categories, list it in `categorical`"
 _FEWEST_ROWS = 100  # To tell that a column's values seldom recur.
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _MISSING = ("na", "n/a", "#n/a", "nan", "null")
@@ -75,18 +76,16 @@ class Cells:
                 f"{self.size:,} rows: save it as numbers, or leave it out. If those are ids, list it in `categorical`"
             )
 
-    def numbers(self, name: str) -> np.ndarray:
+    def numbers(self, name: str, advice: str = _IF_CATEGORIES) -> np.ndarray:
         """[rows, ...], all finite. A comma may be the decimal mark."""
         values = np.asarray(self._column(name) if self._numeric(name) else self._from_strings(name))
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             bad = ~np.isfinite(values).reshape(self.size, -1).all(axis=1)
-            self.refuse(
-                name, bad, "is not a finite number. If it is a feature with categories, list it in `categorical`"
-            )
+            self.refuse(name, bad, f"is not a finite number{advice}")
         return values
 
     def scalars(self, name: str) -> np.ndarray:
-        if (values := self.numbers(name)).size != self.size:
+        if (values := self.numbers(name, advice="")).size != self.size:
             raise ValueError(f"{name} must have one number a row; got shape {values.shape}")
         return values.reshape(-1)
 
@@ -153,7 +152,9 @@ class Cells:
         grouped = commas.str.fullmatch(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+").all()
         if len(commas) and (grouped or cells.str.contains(r"\.").any()):
             self._raise(
-                name, commas.index[0], "may have a decimal comma or a thousands mark: save it without the comma"
+                name,
+                commas.index[0],
+                "may have a decimal comma or a thousands mark: save it with a decimal point, and no marks",
             )
         return _parsed(cells)
 

@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow as pa
 from tfrl.logs.cells import LEADING_ZERO, matching
 
 _SEPARATORS = ",;\t|"
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+"
 _HEAD = 1000  # Lines that are searched for the header, and for ids that look like numbers.
 
 
@@ -26,20 +28,24 @@ def read_csv(path: Path, required: Sequence[str], as_text: Sequence[str], rows: 
         sample = list(csv.reader(head[line + 1 :], delimiter=separator))
         ids = {place for row in sample for place, cell in enumerate(row) if re.fullmatch(LEADING_ZERO, cell.strip())}
         ids |= {names.index(name) for pattern in as_text for name in matching(pattern, names)}
-        if separator == ";":
-            _refuse_thousands(sample, names, {name for p in required for name in matching(p, names)}, ids)
-        with _open(path) as file, warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            list(itertools.islice(file, line + 1))
-            options = {"keep_default_na": False, "na_values": [""], "index_col": False, "low_memory": False}
-            types = dict.fromkeys(ids, "str")
-            for frame in pd.read_csv(
-                file, sep=separator, names=range(len(names)), dtype=types, chunksize=rows, **options
-            ):
-                yield _without_empty_rows(frame).set_axis(names, axis=1)
+
+        def frames(**options: Any) -> Iterator[pd.DataFrame]:
+            options |= {"keep_default_na": False, "na_values": [""], "index_col": False, "low_memory": False}
+            with _open(path) as file, warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+                list(itertools.islice(file, line + 1))
+                yield from pd.read_csv(file, sep=separator, names=range(len(names)), chunksize=rows, **options)
+
+        used = {names.index(name) for pattern in required for name in matching(pattern, names)} - ids
+        if separator == ";" and (whole := [place for place in used if _may_be_whole(sample, place)]):
+            _refuse_thousands((frame[whole] for frame in frames(dtype="str")), names)
+        for frame in frames(dtype=dict.fromkeys(ids, "str")):
+            yield _without_empty_rows(frame).set_axis(names, axis=1)
     except UnicodeDecodeError:
         raise ValueError(f'{path} is not UTF-8 text: save it as "CSV UTF-8", plain or .gz, .bz2 or .zst') from None
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
         raise ValueError(f"the rows of {path} do not fit its header: {error}") from None
+    except OSError as error:
+        raise ValueError(f"it cannot be read: {error}") from None
 
 
 def _open(path: Path) -> io.TextIOWrapper:
@@ -59,14 +65,26 @@ def _header(lines: list[str], required: Sequence[str]) -> tuple[int, str, list[s
     return max(candidates, key=lambda c: (sum(bool(matching(name, c[2])) for name in required), sum(map(bool, c[2]))))
 
 
-def _refuse_thousands(sample: list[list[str]], names: list[str], used: set[str], ids: set[int]) -> None:
-    """Where semicolons separate cells, 1.200 beside 950 is more likely twelve hundred."""
-    for place, name in enumerate(names):
-        cells = [row[place].strip() for row in sample if len(row) > place and row[place].strip()]
-        dotted = [cell for cell in cells if "." in cell]
-        grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(\.\d{3})+", cell) for cell in dotted)
-        if name in used and place not in ids and 0 < len(dotted) < len(cells) and grouped:
-            raise ValueError(f"column {name!r}: {dotted[0]} may have a thousands mark: save it without one")
+def _may_be_whole(sample: list[list[str]], place: int) -> bool:
+    return all(re.fullmatch(rf"[-+]?\d*|{_THOUSANDS}", row[place].strip()) for row in sample if len(row) > place)
+
+
+def _refuse_thousands(frames: Iterator[pd.DataFrame], names: list[str]) -> None:
+    """Where semicolons separate cells, 1.200 beside 950 is more likely twelve hundred, unless there is a 1.2 too."""
+    grouped: dict[int, str] = {}
+    plain, decimal = set(), set()
+    for frame in frames:
+        for place, column in frame.items():
+            cells = column.dropna().str.strip()
+            dotted = cells[cells.str.contains(".", regex=False)]
+            if len(dotted) < len(cells):
+                plain.add(place)
+            if not dotted.str.fullmatch(_THOUSANDS).all():
+                decimal.add(place)
+            elif len(dotted):
+                grouped.setdefault(place, dotted.iloc[0])
+    for place in sorted((grouped.keys() & plain) - decimal):
+        raise ValueError(f"column {names[place]!r}: {grouped[place]} may have a thousands mark: save it without one")
 
 
 def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:

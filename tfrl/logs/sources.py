@@ -17,8 +17,10 @@ from tfrl.logs.csv_files import read_csv
 _ROWS = 1 << 17  # Read at a time, so that a file is never whole in memory as text or as float64.
 
 
-def stretches(source: Any, required: Sequence[str], as_text: Sequence[str] = ()) -> Iterator[Cells]:
-    """`source` is a path, a pandas frame, a dict of arrays, or a Minari data set. It must have at least one row."""
+def stretches(
+    source: Any, required: Sequence[str], as_text: Sequence[str] = (), may_be_empty: bool = False
+) -> Iterator[Cells]:
+    """`source` is a path, a pandas frame, a dict of arrays, or a Minari data set."""
     start = 0
     for table in _tables(source, required, as_text):
         if isinstance(table, pd.DataFrame):
@@ -29,7 +31,7 @@ def stretches(source: Any, required: Sequence[str], as_text: Sequence[str] = ())
         if (cells := Cells(table, start)).size:
             yield cells
             start += cells.size
-    if not start:
+    if not (start or may_be_empty):
         raise ValueError("it has no rows")
 
 

@@ -25,6 +25,8 @@ from tfrl.training import checkpoint_file, checkpoints, experiment
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.served import serve_rows
 
+_MANY = 20  # So many equal rewards, with others missing, are a list of the successes alone.
+
 
 def score(
     root_dir: str | Path, contexts: Any, output: str | Path | None = None, keep: Sequence[str] = ()
@@ -46,7 +48,7 @@ def score(
     observations, text = Observations(names, (), schema), [c.name for c in schema.columns if c.vocabulary is not None]
     for cells in stretches(contexts, [*names, *keep], [*text, *keep]):
         observations.add(cells)
-        kept.append(pd.DataFrame({name: list(cells.columns[name]) for name in cells.find(keep)}, range(cells.size)))
+        kept.append(pd.DataFrame({name: _copied(cells.columns[name]) for name in cells.find(keep)}, range(cells.size)))
     if clash := {"decision_id", "action", "propensity"} & set(kept[0]):
         raise ValueError(f"the decisions have a column {clash.pop()!r} of their own, so it cannot be kept: rename it")
     stored = observations.finish(None)
@@ -69,7 +71,12 @@ def score(
             if Path(output).suffix.lower() in (".parquet", ".pq"):
                 table.to_parquet(file, index=False)
             else:
-                table.map(_as_text).rename(columns=_as_text).to_csv(file, index=False)
+                texts = {
+                    name: _copied(np.vectorize(_as_text, [object])(x))
+                    for name, x in table.items()
+                    if x.dtype.kind == "O"
+                }
+                table.assign(**texts).rename(columns=_as_text).to_csv(file, index=False)
     return table
 
 
@@ -81,12 +88,15 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
     """
     folder = RunFolder(root_dir)
     schema = folder.read_schema()
-    given = pd.concat([_rewards(folder, source, reward) for source in rewards], ignore_index=True)
+    sources = rewards if isinstance(rewards, list | tuple) else [rewards]
+    if not (parts := [part for source in sources for part in _rewards(folder, source, reward)]):
+        return {"learned": 0, "repeated": 0}
+    given = pd.concat(parts, ignore_index=True)
     with folder.claimed():
         agent, latest, batch_size = experiment.restored_agent(folder)
         if not isinstance(agent, BanditAgent):
             raise ValueError(f"{folder.root} does not hold a bandit")
-        record, count = checkpoint_file.read_record(latest), 0
+        record, count, notes = checkpoint_file.read_record(latest), 0, []
         for batch, rows in given.drop_duplicates("id").sort_values(["batch", "row"]).groupby("batch"):
             decisions = read_arrays(folder.decisions / f"{batch}.npz")
             stored, arms = decisions["observation"], decisions["action"]
@@ -96,6 +106,11 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
             if (rows := rows[~done[rows["row"]]]).empty:
                 continue
             index, values = rows["row"].to_numpy(), rows["reward"].to_numpy(np.float32)
+            if _MANY <= len(index) < (~done).sum() and values[0] and (values == values[0]).all():
+                raise ValueError(
+                    f"all {len(index):,} rewards for {batch} are {values[0]:g}, and {(~done).sum() - len(index):,} of "
+                    "its decisions have none: give their zeros in the same command, or every action would look sure"
+                )
             for start in range(0, len(index), batch_size):
                 some = index[start : start + batch_size]
                 agent.learn(schema.encode(tf.constant(stored[some])), arms[some], values[start : start + batch_size])
@@ -103,19 +118,23 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
                 learned.row_hashes(stored[index], arms[index], values),
                 pd.util.hash_array(rows["id"].to_numpy(object)),
             )
-            learned.remember(folder.learned, f"{batch}-{done.sum()}", hashes, ids)
+            notes.append((f"{batch}-{done.sum()}", hashes, ids))
             done[index], count = True, count + len(index)
             record["rewarded"][batch] = base64.b64encode(zlib.compress(np.packbits(done).tobytes())).decode()
+        for note in notes:
+            learned.remember(folder.learned, *note)
         if count:
             checkpoints.revise(latest, "agent", agent.variables, record)
         experiment.export_agent(folder, agent, record["seed"])
+        if agent.changes:
+            folder.write_changes([{"kind": "detected", **change} for change in agent.changes.read()])
     return {"learned": count, "repeated": len(given) - count}
 
 
-def _rewards(folder: RunFolder, source: Any, reward: str) -> pd.DataFrame:
+def _rewards(folder: RunFolder, source: Any, reward: str) -> list[pd.DataFrame]:
     parts, batches = [], {path.stem for path in folder.decisions.glob("d*.npz")}
     try:
-        for cells in stretches(source, ["decision_id", reward], ["decision_id"]):
+        for cells in stretches(source, ["decision_id", reward], ["decision_id"], may_be_empty=True):
             id_column, reward_column = cells.find(["decision_id", reward])
             (index, labels), values = cells.labels(id_column), cells.scalars(reward_column)
             ids = pd.Series(labels, dtype="str").take(index).reset_index(drop=True).str.lower()
@@ -125,12 +144,17 @@ def _rewards(folder: RunFolder, source: Any, reward: str) -> pd.DataFrame:
             parts.append(pd.DataFrame({"id": ids, "batch": split[0], "row": split[1].astype(int), "reward": values}))
     except ValueError as error:
         raise ValueError(f"{source if isinstance(source, str | Path) else 'the rewards'}: {error}") from None
-    return pd.concat(parts)
+    return parts
 
 
 def _unpacked(text: str | None, size: int) -> np.ndarray:
     packed = zlib.decompress(base64.b64decode(text)) if text else bytes(size // 8 + 1)
     return np.unpackbits(np.frombuffer(packed, np.uint8), count=size).astype(bool)
+
+
+def _copied(column: Any) -> pd.Series:
+    """Objects stay so: pandas would make floats of whole numbers with gaps, and long ids would merge."""
+    return pd.Series(list(column), dtype=object if column.dtype == object else None)
 
 
 def _as_text(cell: Any) -> Any:

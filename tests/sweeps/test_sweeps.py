@@ -119,3 +119,18 @@ def test_runs_from_python_are_grouped_by_their_names(tmp_path):
 def test_the_interval_of_the_interquartile_mean_covers_the_truth():
     _, low, high = results.interquartile_mean(np.random.default_rng(0).normal(size=(20, 300)))
     assert 0.88 < np.mean((low < 0) & (high > 0)) < 0.99
+
+
+def test_draws_from_a_narrow_range_differ_and_stay_inside_it():
+    drawn = [float(trial.bindings[0].split()[-1]) for trial in planned(draws=["A.b=uniform(0.9999, 0.99999)"])]
+    assert len(set(drawn)) == 10
+    assert 0.9999 <= min(drawn) < max(drawn) <= 0.99999
+
+
+def test_a_linked_run_counts_and_a_copy_of_a_seed_does_not(tmp_path):
+    for name, seed in [("runs/a", 0), ("runs/copy", 0), ("elsewhere", 1)]:
+        write_run(tmp_path / name, 1, seed, "1")
+    (tmp_path / "runs/link").symlink_to(tmp_path / "elsewhere")
+    with pytest.warns(UserWarning, match="copy is left out"):
+        (runs,) = results.groups([tmp_path / "runs"])
+    assert [run.folder.name for run in runs] == ["elsewhere", "a"]

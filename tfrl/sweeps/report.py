@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -109,8 +110,8 @@ def _steps(runs: Sequence[Run]) -> str:
     return " to ".join(f"{steps:,.0f}" for steps in sorted({min(reached), max(reached)}))
 
 
-def _number(value: object) -> str:
-    return "" if value is None else f"{value:.4g}"
+def _number(value: Any) -> str:
+    return "" if value is None else format(value, ".4g" if abs(value) < 1000 else ",.1f")
 
 
 def _table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> str:

@@ -4,6 +4,7 @@ import collections
 import csv
 import json
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,7 +47,8 @@ def groups(paths: Sequence[Path]) -> list[list[Run]]:
     """The runs in or below `paths`. Those in a group differ only in their seed, and in where they stopped."""
     folders: set[Path] = set()
     for path in paths:
-        if not (found := set(filter(_is_run, (file.parent.resolve() for file in path.rglob("metrics.csv"))))):
+        tables = path.rglob("metrics.csv", recurse_symlinks=True)
+        if not (found := set(filter(_is_run, (file.parent.resolve() for file in tables)))):
             raise FileNotFoundError(f"there is no run in or below {path}")
         folders |= found
     grouped = collections.defaultdict(list)
@@ -54,7 +56,7 @@ def groups(paths: Sequence[Path]) -> list[list[Run]]:
         # A run made from Python has no config, so only a name that ends in its seed says which others are like it.
         unseeded = re.sub(rf"(?<!\d){run.summary.get('seed')}$", "", str(run.folder))
         grouped[tuple(sorted(run.settings.items())) or unseeded].append(run)
-    return list(grouped.values())
+    return list(map(_one_of_each_seed, grouped.values()))
 
 
 def interquartile_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -76,6 +78,15 @@ def mean_curve(runs: Sequence[Run]) -> tuple[np.ndarray, ...]:
     end = min(steps[-1] for steps, _ in curves)
     grid = np.linspace(min(end, max(steps[0] for steps, _ in curves)), end, 100)
     return grid, *interquartile_mean(np.array([np.interp(grid, *each) for each in curves]))
+
+
+def _one_of_each_seed(runs: list[Run]) -> list[Run]:
+    """The one that got furthest. A copy would narrow the interval, as if it were more evidence."""
+    kept: dict[Any, Run] = {}
+    for run in sorted(runs, key=lambda run: -(run.rows[-1]["steps"] or 0) if run.rows else 0):
+        if (first := kept.setdefault(run.summary.get("seed", run.folder), run)) is not run:
+            warnings.warn(f"{run.folder} is left out: it has the settings and seed of {first.folder}", stacklevel=1)
+    return sorted(kept.values(), key=lambda run: run.folder)
 
 
 def _is_run(folder: Path) -> bool:
@@ -100,4 +111,4 @@ def _read(folder: Path) -> Run:
     settings = {str(name): value for name, value in bound.items() if str(name) not in _IGNORED}
     rows = [row for row in rows if row["steps"]]
     outdated = bool(rows) and final.get("steps", np.inf) < rows[-1]["steps"]  # The run went on, and has not finished.
-    return Run(folder, settings, rows, {"seed": final.get("seed")} if outdated else final)
+    return Run(folder, settings, rows, {"seed": final.get("seed", folder)} if outdated else final)

@@ -17,8 +17,8 @@ from tfrl.training import shipped
 
 MOST_TRIALS = 10_000
 _DRAWS = {
-    "uniform": lambda rng, low, high: float(f"{rng.uniform(low, high):.4g}"),
-    "loguniform": lambda rng, low, high: float(f"{math.exp(rng.uniform(math.log(low), math.log(high))):.4g}"),
+    "uniform": lambda rng, low, high: _rounded(rng.uniform(low, high), low, high),
+    "loguniform": lambda rng, low, high: _rounded(math.exp(rng.uniform(math.log(low), math.log(high))), low, high),
     "randint": lambda rng, low, high: rng.randint(low, high),
     "choice": lambda rng, *options: rng.choice(options),
 }
@@ -104,6 +104,13 @@ def _draw(name: str, text: str, number: int) -> str:
     except KeyError, SyntaxError, TypeError, ValueError, IndexError:
         kinds = "uniform(low, high), loguniform(low, high) above 0, randint(low, high) or choice(a, b, ...)"
         raise ValueError(f"--random needs {kinds}; got {name}={text}") from None
+
+
+def _rounded(value: float, low: float, high: float) -> float:
+    """To four digits, after those that the ends of the range share."""
+    low, high = sorted([low, high])
+    shared = int(math.log10(max(-low, high) / (high - low))) if low < high else 0
+    return min(max(float(f"{value:.{4 + shared}g}"), low), high)
 
 
 def _folder_name(setting: list[tuple[str, str]]) -> str:

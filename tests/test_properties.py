@@ -48,10 +48,11 @@ def test_with_lambda_1_an_advantage_is_the_bootstrapped_return_less_the_value(va
     np.testing.assert_allclose(advantages, returns - values[:-1], atol=1e-3)
 
 
-@hypothesis.given(floats(2, 3, 7), st.integers(0, 6))
+@hypothesis.given(floats(2, 3, 30), st.integers(0, 29))
+@hypothesis.example(np.arange(180, dtype=np.float32).reshape(2, 3, 30) % 7, 27)
 def test_dropping_the_largest_atoms_leaves_the_rest_even_with_ties(atoms, count):
     left = without_largest(tf.constant(atoms), count)
-    np.testing.assert_array_equal(np.sort(left), np.sort(atoms)[..., : 7 - count])
+    np.testing.assert_array_equal(np.sort(left), np.sort(atoms)[..., : 30 - count])
 
 
 @hypothesis.given(

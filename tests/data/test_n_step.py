@@ -68,3 +68,11 @@ def test_one_step_episodes_with_no_boundary_steps_are_usable():
 def test_a_window_of_one_step_is_refused():
     with pytest.raises(ValueError, match="T at least 2"):
         to_n_step_transition(window([0], [1], [1]), 0.5)
+
+
+def test_a_long_window_makes_no_larger_a_program():
+    def size(n):
+        steps = window([1] * (n + 1), [1] * (n + 1), [1] * (n + 1))
+        return len(tf.function(to_n_step_transition).get_concrete_function(steps, 0.5).graph.get_operations())
+
+    assert size(200) == size(3)

@@ -1,6 +1,5 @@
 """The one place that knows about episode boundaries when learning."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -29,22 +28,19 @@ def to_n_step_transition(window: Trajectory, gamma: float) -> Transition:
     shape = window.step_type.shape
     if shape.rank != 2 or (shape[1] or 0) < 2:
         raise ValueError(f"experience must be [B,T] with T at least 2; got step types of shape {shape}")
-    steps = [tf.nest.map_structure(lambda x, t=t: x[:, t], window) for t in range(shape[1])]
-    usable = [
-        ~step.is_boundary() & (~after.is_first() | (step.discount == 0)) for step, after in itertools.pairwise(steps)
-    ]
-    first, going = steps[0], usable[0]
-    reward, discount, length = first.reward, gamma * first.discount, tf.ones_like(first.step_type)
-    for t in range(1, len(usable)):
-        going &= ~steps[t - 1].is_last() & usable[t]
-        reward = tf.where(going, reward + discount * steps[t].reward, reward)
-        discount = tf.where(going, discount * gamma * steps[t].discount, discount)
-        length += tf.cast(going, length.dtype)
-    next_observation = steps[1].observation
-    if len(usable) > 1:
-        next_observation = tf.nest.map_structure(lambda x: tf.gather(x, length, batch_dims=1), window.observation)
-    weight = tf.cast(usable[0], tf.float32)
-    return Transition(first.observation, first.action, reward, discount, next_observation, weight)
+    n, discounts = shape[1] - 1, window.discount[:, :-1]
+    usable = ~window.is_boundary()[:, :-1] & (~window.is_first()[:, 1:] | (discounts == 0))
+    goes_on = tf.pad(usable[:, 1:], [[0, 0], [0, 1]]) & ~window.is_last()[:, :-1] & usable[:, :1]
+    length = tf.reduce_min(tf.where(goes_on, n, tf.range(1, n + 1)), axis=1)
+    taken = tf.range(n) < length[:, None]
+    factors = tf.where(taken, gamma * discounts, 1.0)
+    terms = tf.math.cumprod(factors, axis=1, exclusive=True) * window.reward[:, :-1]
+    reward, discount = tf.reduce_sum(tf.where(taken, terms, 0.0), axis=1), tf.reduce_prod(factors, axis=1)
+    observation, action = tf.nest.map_structure(lambda x: x[:, 0], (window.observation, window.action))
+    after = tf.nest.map_structure(
+        lambda x: tf.gather(x, length, batch_dims=1) if n > 1 else x[:, 1], window.observation
+    )
+    return Transition(observation, action, reward, discount, after, tf.cast(usable[:, 0], tf.float32))
 
 
 def to_transitions(sequences: Trajectory, gamma: float) -> Transition:

@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+_MOST_PASSES = 25  # Beyond this, selecting the atoms to keep is quicker.
+
 
 def quantile_midpoints(n_quantiles: int) -> np.ndarray:
     """[N]: the level τ_i = (i + 0.5) / N that quantile i estimates."""
@@ -17,13 +19,20 @@ def conditional_value_at_risk(quantiles: tf.Tensor, alpha: float) -> tf.Tensor:
 
 
 def without_largest(atoms: tf.Tensor, count: int) -> tf.Tensor:
-    """From [...,N] to [...,N − count], in no order. Each pass puts the last atom in the place of the largest.
+    """From [...,N] to [...,N − count], in no order. Each pass puts the last atom left in the place of the largest.
 
     On a CPU, XLA's sort would take a tenth of a TQC update.
     """
-    for _ in range(count):
-        places = tf.range(atoms.shape[-1], dtype=atoms.dtype)
-        at_top = atoms == tf.reduce_max(atoms, axis=-1, keepdims=True)
+    size = atoms.shape[-1]
+    if count > _MOST_PASSES:
+        return -tf.math.top_k(-atoms, size - count, sorted=False).values
+    places = tf.range(size, dtype=atoms.dtype)
+
+    def drop(last: tf.Tensor, atoms: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        left = tf.where(tf.range(size) <= last, atoms, atoms.dtype.min)
+        at_top = left == tf.reduce_max(left, axis=-1, keepdims=True)
         largest = tf.reduce_max(tf.where(at_top, places, 0), axis=-1, keepdims=True)
-        atoms = tf.where(places == largest, atoms[..., -1:], atoms)[..., :-1]
-    return atoms
+        return last - 1, tf.where(places == largest, tf.gather(atoms, [last], axis=-1), atoms)
+
+    atoms = tf.while_loop(lambda *_: True, drop, (size - 1, atoms), maximum_iterations=count)[1]
+    return atoms[..., : size - count]

@@ -60,3 +60,8 @@ def test_far_out_draws_have_finite_log_probabilities_and_gradients(compiled):
     np.testing.assert_allclose(log_probability[:2], 102, atol=4)
     np.testing.assert_allclose(gradient[:2, 0], [2, -2])
     assert np.isfinite(gradient).all()
+
+
+def test_a_gaussian_starts_inside_a_range_with_one_end():
+    family = Gaussian(BoundedTensorSpec([3], tf.float32, [5, -np.inf, -9], [np.inf, -20, np.inf]))
+    assert family.mode(tf.zeros([1, 3])).numpy().tolist() == [[6, -21, 0]]

@@ -69,6 +69,12 @@ class Replica:
             nest, [tf.cast(tf.reshape(x, [x.shape[0], *leaf.shape[1:]]), leaf.dtype) for x, leaf in pairs]
         )
 
+    def copy_first(self, variables: list[Any]) -> None:
+        """From Python: gives every replica's variables the values of the first's."""
+        for variable in variables if self.count > 1 else ():
+            own = tf.cast(variable, tf.float64) if self.is_chief else tf.zeros(variable.shape, tf.float64)
+            variable.assign(tf.cast(self.sum(own), variable.dtype))
+
     def poll(self, *numbers: float) -> list[list[float]]:
         """From Python: for each of up to four numbers, what every replica gave."""
         if self.count == 1:

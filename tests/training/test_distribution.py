@@ -1,5 +1,6 @@
 """Two replicas on two logical CPUs, and two workers on loopback."""
 
+import itertools
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 
 import h5py
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -61,9 +63,12 @@ def test_a_normalizer_has_the_moments_of_every_replica_s_rows(pair):
 
 
 def test_replicas_play_apart_learn_alike_and_go_on_from_the_last_checkpoint_that_all_have(pair, tmp_path):
+    seeds = itertools.count()
+
     def made():
         env = CartPole(batch_size=3, time_limit=20)
-        agent = PPOAgent(env.time_step_spec(), env.action_spec(), hidden_units=(8,))
+        unseeded = keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(next(seeds)))
+        agent = PPOAgent(env.time_step_spec(), env.action_spec(), value_net=unseeded, hidden_units=(8,))
         options = {"eval_interval": None, "final_episodes": 2, "progress": False}
         return tfrl.Trainer(env, agent, tmp_path, feed=tfrl.RolloutFeed(env, agent, length=5), **options)
 

@@ -20,7 +20,7 @@ from tfrl.execution import Compiler
 from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_sizes, python_errors
 from tfrl.files import write_text
 from tfrl.metrics import Metric
-from tfrl.state import named_variables, refresh_constants
+from tfrl.state import layers_in, named_variables, refresh_constants
 from tfrl.training import checkpoint_file, checkpoints, curve, summary
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
@@ -188,6 +188,8 @@ class Trainer:
                 if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
                     raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
                 self._load(path, self.loop.agent.variables, "agent")
+            weights = (weight for layer in layers_in(self.loop.agent) for weight in layer.trainable_weights)
+            self._replica.copy_first(list({id(x): x.value for x in weights}.values()))  # Users' may have no seed.
             self._save()
         self._compile()  # Again, if what was loaded has changed a constant.
         if self._progress:

@@ -174,3 +174,15 @@ def test_drq_runs_resumes_and_exports_on_pong(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["updates"], summary["mode"]) == (10, PYTHON_WORLD_MODE)
     assert -21 <= summary["return_mean"] < -15
+
+
+def test_another_environment_is_evaluated_with_the_run_s_wrappers_and_settings(tmp_path, capsys):
+    bindings = ["Run.wrappers=[@FrameStack]", "GymnasiumEnvironment.options={'max_episode_steps': 3}"]
+    flags = [f"--root_dir={tmp_path}", "--env=CartPole-v1"]
+    bindings += ["Trainer.mode='eager'", "Trainer.final_episodes=1"]
+    assert (
+        main(["train", "--gin_file=qrdqn_gymnasium", "--steps=2", *flags, *(f"--gin_param={x}" for x in bindings)]) == 0
+    )
+    capsys.readouterr()
+    assert main(["evaluate", *flags, "--episodes=2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["return_mean"] == 3

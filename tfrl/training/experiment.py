@@ -20,7 +20,7 @@ from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
 from tfrl.state import refresh_constants
 from tfrl.training import checkpoint_file, checkpoints, config, shipped
-from tfrl.training.bindings import never_named, refuse_changes, refuse_idle, values
+from tfrl.training.bindings import Name, never_named, refuse_changes, refuse_idle, stored_values, values
 from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
 from tfrl.training.litert import require_suffix
@@ -187,7 +187,9 @@ def evaluate(
         environment = gin.get_bindings(Trainer).get("eval_environment") or environment.clone(
             min(episodes, _EPISODES_AT_ONCE)
         )
-    else:
+    elif folder.config.exists() and any(map(_shapes_gymnasium, stored_values(folder.config).items())):
+        environment = configure([folder.config], env=env).make_environment().clone(min(episodes, _EPISODES_AT_ONCE))
+    else:  # The config is not needed, and so nor are the modules that it imports.
         environment = GymnasiumEnvironment(env, min(episodes, _EPISODES_AT_ONCE))
     score = score_export(folder.policy, environment, episodes, seed)
     if gif is not None:
@@ -224,6 +226,11 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
 
 def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path | None = None) -> None:
     export_run(agent.policy, folder.read_schema(), folder, output, int(agent.train_step_counter), seed)
+
+
+def _shapes_gymnasium(binding: tuple[Name, str]) -> bool:
+    name, value = binding
+    return name.parameter.startswith("GymnasiumEnvironment.") or (name.parameter == "Run.wrappers" and "@" in value)
 
 
 def _stored_config(folder: RunFolder, advice: str) -> Path:

@@ -41,7 +41,8 @@ class BoundedTensorSpec(tf.TensorSpec):
         return BoundedTensorSpec, self._serialize()
 
     def __repr__(self) -> str:
-        bounds = f"minimum={self.minimum.tolist()}, maximum={self.maximum.tolist()}"
+        low, high = (x.tolist() if x.size <= 20 else f"{x.min()} to {x.max()}" for x in (self.minimum, self.maximum))
+        bounds = f"minimum={low}, maximum={high}"
         return f"BoundedTensorSpec(shape={self.shape}, dtype={self.dtype.name}, {bounds})"
 
 

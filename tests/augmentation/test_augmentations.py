@@ -155,3 +155,15 @@ def test_ids_and_flags_beside_a_vector_stay_as_they_are():
     parts = {"speed": np.ones((3, 4), "f"), "ids": np.full((3, 5), 90), "flags": np.ones((3, 2), bool)}
     changed = aug.MultipleAmplitudeScaling(seed=0).transform(parts)
     assert [name for name in parts if (changed[name].numpy() != parts[name]).any()] == ["speed"]
+
+
+def test_a_grey_image_in_a_dict_is_augmented_and_a_small_grid_is_not():
+    grey = np.random.default_rng(0).integers(256, size=(3, 36, 40), dtype=np.uint8)
+    flipped = aug.HorizontalFlip(1.0).transform({"depth": grey, "grid": grey[:, :5, :6]})
+    np.testing.assert_array_equal(flipped["depth"], grey[:, :, ::-1])
+    np.testing.assert_array_equal(flipped["grid"], grey[:, :5, :6])
+
+
+def test_an_image_of_flags_stays_one():
+    flags = IMAGES > 128
+    np.testing.assert_array_equal(aug.Intensity(0.01).transform(flags), flags)

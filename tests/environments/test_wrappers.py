@@ -100,3 +100,11 @@ def test_pong_gives_grey_frames_and_six_actions():
     assert len(np.unique(frame)) > 2
     with pytest.raises(ValueError, match="Pung"):
         Atari("Pung")
+
+
+def test_channels_that_come_first_are_stacked_last():
+    space = gymnasium.spaces.Box(0, 255, (3, 40, 44), np.uint8, seed=0)
+    frame = space.sample()
+    turned = gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda _: frame, space)
+    stacked = FrameStack(GymnasiumEnvironment(lambda: turned), 2).step([0]).observation[0]
+    np.testing.assert_array_equal(stacked, np.dstack([*frame, *frame]))

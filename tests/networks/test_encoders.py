@@ -68,3 +68,13 @@ def test_bounded_integers_are_scaled_and_one_hot_and_the_parts_go_by_key(compile
     encoder.expect(spec)
     for layer in (encoder, networks.VectorEncoder.from_config(encoder.get_config())):
         assert compiled(layer)(x).numpy().tolist() == [[7, 0.5, 1, 0, 1, 0, 0, 1]]
+
+
+def test_small_filters_take_a_small_image_in_a_dict_with_its_channels_first():
+    observation = {"image": np.zeros((2, 3, 12, 12), np.uint8), "speed": np.zeros((2, 7), np.float32)}
+    (encoder := networks.PixelEncoder([(5, 4, 2)], (6,)))(observation)
+    assert sorted(kernels(encoder)) == [(4, 4, 3, 5), (5 * 5 * 5 + 7, 6)]
+    with pytest.raises(ValueError, match="no part of the observation is an image"):
+        networks.PixelEncoder()(observation)
+    with pytest.raises(ValueError, match=r"leave nothing of images \(3, 12, 12\)"):
+        networks.PixelEncoder()(observation["image"])

@@ -11,7 +11,7 @@ from tfrl.agents.descent import weighted_mean
 from tfrl.augmentation import AugmentationPipeline
 from tfrl.data import Transition, to_n_step_transition
 from tfrl.faults import check_counts, check_fractions
-from tfrl.networks.features import frames_first
+from tfrl.images import frames_first
 from tfrl.state import Stateful
 from tfrl.trajectories import Trajectory
 

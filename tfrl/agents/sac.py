@@ -16,6 +16,7 @@ from tfrl.augmentation import AugmentationPipeline
 from tfrl.data import Transition
 from tfrl.faults import check_counts, check_sizes
 from tfrl.functions import compiled_when_repeated
+from tfrl.images import is_image
 from tfrl.networks import (
     ContinuousMeanQFunction,
     PixelEncoder,
@@ -26,7 +27,6 @@ from tfrl.networks import (
 from tfrl.networks.actor_critic import Head, dense_head
 from tfrl.networks.encoders import expecting, shared_encoder
 from tfrl.networks.ensembles import Critics
-from tfrl.networks.features import is_image
 from tfrl.networks.q_functions import QFunction
 from tfrl.policies.actor import ActorPolicy, SamplingPolicy
 from tfrl.policies.distributions import SquashedGaussian

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
+from tfrl.images import is_image
 from tfrl.seeding import RandomStream, derive_seed
 
 _SHAPES = {2: "vectors [B,D]", 4: "channels-last images [B, height, width, channels]"}
@@ -61,12 +62,18 @@ class Augmentation(keras.Layer):
         """A batch of the same shape and type. Of a dict or tuple, its images are changed, or its vectors of floats."""
         nested = isinstance(x, Mapping | tuple)
         parts = [tf.convert_to_tensor(part) for part in (tf.nest.flatten(x) if nested else [x])]
+        grey = [
+            nested and self.RANK == 4 and p.shape.rank == 3 and is_image(tf.TensorSpec(p.shape[1:], p.dtype))
+            for p in parts
+        ]
+        parts = [part[..., None] if lacks else part for part, lacks in zip(parts, grey, strict=True)]
         # Beside other parts, a vector of integers or flags is ids, counts or a mask.
         chosen = [p.shape.rank == self.RANK and (p.dtype.is_floating or self.RANK == 4 or not nested) for p in parts]
         if not any(chosen):
             found = ", ".join(f"{part.shape} of {part.dtype.name}" for part in parts)
             raise ValueError(f"{self.TYPE} needs {_SHAPES[self.RANK]}; got shape {found}")
         parts = [self._compiled(part) if changed else part for part, changed in zip(parts, chosen, strict=True)]
+        parts = [part[..., 0] if lacks else part for part, lacks in zip(parts, grey, strict=True)]
         return tf.nest.pack_sequence_as(x, parts) if nested else parts[0]
 
     def augment(self, x: tf.Tensor) -> tf.Tensor:
@@ -84,6 +91,8 @@ def as_floats(x: tf.Tensor) -> tf.Tensor:
 
 def as_type(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """Integers are rounded, and stop at the ends of their range."""
+    if dtype.is_bool:
+        return x > 0.5
     return tf.cast(x, dtype) if dtype.is_floating else tf.saturate_cast(tf.round(x), dtype)
 
 

@@ -8,9 +8,10 @@ import tensorflow as tf
 from tfrl.environments.base import Environment
 from tfrl.environments.compiled import CompiledEnvironment
 from tfrl.faults import check_counts
+from tfrl.images import channels_last, frames_first
 from tfrl.policies.masks import Masks
 from tfrl.seeding import RandomStream
-from tfrl.specs import BoundedTensorSpec
+from tfrl.specs import BoundedTensorSpec, conform
 from tfrl.trajectories import TimeStep, restart, select
 
 
@@ -18,6 +19,7 @@ class FrameStack(Environment):
     """Shows the latest `frames` observations, oldest first. An episode's first stands in for those before it.
 
     Vectors and images with channels are joined along their last axis. Scalars, and images with none, get a new one.
+    Channels that come first are moved to the end.
     """
 
     def __init__(self, environment: Environment, frames: int = 4) -> None:
@@ -91,12 +93,20 @@ class ActionRepeat(CompiledEnvironment):
         return self.environment.initial_state(random), tf.zeros([self.batch_size], tf.int64)
 
     def transition(self, state: Any, action: Any, random: RandomStream) -> tuple[Any, tf.Tensor, tf.Tensor]:
-        (inner, elapsed), total, terminated = state, tf.zeros([self.batch_size]), tf.zeros([self.batch_size], tf.bool)
-        for _ in range(self._times):
+        def once(inner: Any, elapsed: tf.Tensor, total: tf.Tensor, terminated: tf.Tensor) -> tuple[Any, ...]:
             going = ~terminated & (elapsed < (self.environment.time_limit or tf.int64.max))
             moved, reward, ends = self.environment.transition(inner, action, random)
-            inner, elapsed = select(going, moved, inner), elapsed + 1
-            total, terminated = total + tf.where(going, tf.cast(reward, tf.float32), 0.0), terminated | (going & ends)
+            reward = conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
+            ends = conform(ends, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
+            return (
+                select(going, moved, inner),
+                elapsed + 1,
+                total + tf.where(going, reward, 0.0),
+                terminated | (going & ends),
+            )
+
+        start = *state, tf.zeros([self.batch_size]), tf.zeros([self.batch_size], tf.bool)
+        inner, elapsed, total, terminated = tf.while_loop(lambda *_: True, once, start, maximum_iterations=self._times)
         return (inner, elapsed), total, terminated
 
     def observe(self, state: Any) -> Any:
@@ -110,4 +120,6 @@ class ActionRepeat(CompiledEnvironment):
 
 
 def _with_channels(frame: tf.Tensor) -> tf.Tensor:
+    if frame.shape.rank == 4 and frames_first(frame.shape[1:]):
+        return channels_last(frame)
     return frame[..., None] if frame.shape.rank in (1, 3) else frame

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from tfrl import specs
+from tfrl.images import is_image
 from tfrl.networks.encoders import Dense, PixelEncoder, VectorEncoder, expecting, shared_encoder
-from tfrl.networks.features import is_image
 
 
 class Composite(keras.Layer):

@@ -14,7 +14,8 @@ import tensorflow as tf
 from tfrl import bfloat16
 from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts
-from tfrl.networks.features import as_rows, bounds_of, channels_last, has_image, is_image
+from tfrl.images import channels_last, has_image, is_image, shorter_side
+from tfrl.networks.features import as_rows, bounds_of
 from tfrl.ops.convolution import convolve
 from tfrl.ops.products import affine
 from tfrl.ops.winograd import best_tile, convolve_in_tiles
@@ -81,19 +82,17 @@ class VectorEncoder(keras.Layer):
     def _convolutions(self, shape: Sequence[int]) -> list[keras.Layer]:
         return []
 
-    def _for_image(self, shape: Sequence[int]) -> list[keras.Layer]:
-        own = self._convolutions(shape)
-        return own or [PixelEncoder(hidden_units=(256,), activation=self.activation, dtype=self.dtype_policy)]
+    def _fronts(self, shapes: list[Sequence[int]]) -> list[list[keras.Layer]]:
+        """What each part of a dict or tuple goes through."""
+        options = {"hidden_units": (256,), "activation": self.activation, "dtype": self.dtype_policy}
+        return [[PixelEncoder(**options)] if _is_large(shape) else [] for shape in shapes]
 
     def _build(self, x_shape: Any, action_width: int) -> None:
         x = keras.tree.map_shape_structure(keras.KerasTensor, x_shape)
         x = x if self.preprocessing is None else self.preprocessing(x)
         parts = tf.nest.flatten(x)
-        if keras.tree.is_nested(x):
-            images = [is_image(tf.TensorSpec(part.shape[1:], tf.uint8)) for part in parts]
-            self.fronts = [self._for_image(p.shape) if image else [] for p, image in zip(parts, images, strict=True)]
-        else:
-            self.fronts = [self._convolutions(x.shape)]
+        nested = keras.tree.is_nested(x)
+        self.fronts = self._fronts([part.shape for part in parts]) if nested else [self._convolutions(x.shape)]
         dense = []
         for units in self.hidden_units:
             dense.append(Dense(units, dtype=self.dtype_policy))
@@ -132,7 +131,8 @@ class VectorEncoder(keras.Layer):
 class PixelEncoder(VectorEncoder):
     """Convolutions, then dense layers (Mnih et al., 2015). Images may have their channels or frames first, or none.
 
-    `filters` gives each convolution's channels, kernel size and stride. Other arguments are `VectorEncoder`'s.
+    `filters` gives each convolution's channels, kernel size and stride. Each image in a dict or tuple that they fit
+    gets its own. Other arguments are `VectorEncoder`'s.
     """
 
     def __init__(
@@ -147,8 +147,22 @@ class PixelEncoder(VectorEncoder):
     def _convolutions(self, shape: Sequence[int]) -> list[keras.Layer]:
         if len(shape) < 3:
             raise ValueError(f"{type(self).__name__} needs images [B, height, width, channels]; got shape {shape}")
+        if not self._fits(shape):
+            raise ValueError(f"the filters {self.filters} leave nothing of images {shape[1:]}: give smaller ones")
         options = {"activation": self.activation, "data_format": "channels_last", "dtype": self.dtype_policy}
         return [Convolution(channels, size, stride, **options) for channels, size, stride in self.filters]
+
+    def _fronts(self, shapes: list[Sequence[int]]) -> list[list[keras.Layer]]:
+        images = [_is_large(shape) or (len(shape) > 3 and self._fits(shape)) for shape in shapes]
+        if not any(images):
+            raise ValueError(f"no part of the observation is an image that the filters {self.filters} fit: {shapes}")
+        return [self._convolutions(shape) if image else [] for shape, image in zip(shapes, images, strict=True)]
+
+    def _fits(self, shape: Sequence[int]) -> bool:
+        side = shorter_side(shape[1:])
+        for _, size, stride in self.filters:
+            side = (side - size) // stride + 1
+        return side > 0
 
 
 @keras.saving.register_keras_serializable("tfrl")
@@ -218,6 +232,10 @@ def expecting(layer: Any, observation_spec: Any) -> Any:
     elif getattr(layer, "begins_with_encoder", False):
         expecting(layer.encoder, observation_spec)
     return layer
+
+
+def _is_large(batch_shape: Sequence[int]) -> bool:
+    return is_image(tf.TensorSpec(batch_shape[1:], tf.uint8))
 
 
 def _takes_own_form(inputs: tf.Tensor, training: bool) -> bool:

@@ -1,4 +1,4 @@
-"""From the parts of an observation to what dense layers and convolutions take."""
+"""From the parts of an observation to what dense layers take."""
 
 import math
 from collections.abc import Sequence
@@ -7,33 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-_SMALLEST_IMAGE = 36  # What the default filters reduce to one pixel.
 _WIDEST_ONE_HOT = 10_000
 Bounds = Sequence[Sequence[int]] | None  # The lowest and the highest of each element of an array of integers.
-
-
-def is_image(spec: Any) -> bool:
-    """Whether it is an image, or a stack of them, large enough for the default filters."""
-    shape = tuple(getattr(spec, "shape", ()))
-    if len(shape) not in (3, 4) and not (len(shape) == 2 and spec.dtype == tf.uint8):
-        return False
-    return min(shape[1:3] if frames_first(shape) else shape[:2]) >= _SMALLEST_IMAGE
-
-
-def has_image(spec: Any) -> bool:
-    return any(map(is_image, tf.nest.flatten(spec)))
-
-
-def frames_first(shape: Sequence[int]) -> bool:
-    """Whether an image's first axis counts channels or frames, as after Gymnasium's `FrameStackObservation`."""
-    return len(shape) == 4 or (len(shape) == 3 and shape[0] < _SMALLEST_IMAGE <= min(shape[1:]))
-
-
-def channels_last(images: tf.Tensor) -> tf.Tensor:
-    """[B, height, width, channels], from a batch in any of the layouts above."""
-    if frames_first(images.shape[1:]):
-        images = tf.transpose(images, [0, *range(2, images.shape.rank), 1])
-    return tf.reshape(images, [-1, *images.shape[1:3], math.prod(images.shape[3:])])
 
 
 def bounds_of(spec: Any) -> Bounds:

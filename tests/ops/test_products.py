@@ -45,7 +45,7 @@ def test_every_form_of_the_product_matches_numpy(batches, rows, terms, columns):
 
 @pytest.mark.parametrize(
     ("rows", "inputs", "outputs"),
-    [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66), *NARROW, *SHARED],
+    [*SIZES, SLIM_BATCH, (5, 9, 1), (5, 9, 3), (7, 80, 66), (9, 80, 66), (20, 27, 13), *NARROW, *SHARED],
 )
 def test_a_dense_layer_and_its_gradients_match_numpy(rows, inputs, outputs):
     shapes = [rows, inputs], [inputs, outputs], [outputs], [rows, outputs]

@@ -36,7 +36,8 @@ def matmul(
         a, b = (stored(tf.cast(x, tf.float32)) for x in (a, b))
         return tf.cast(matmul(a, b, transpose_a, transpose_b, most_terms), tf.bfloat16)
     left = tf.linalg.matrix_transpose(a) if transpose_a else a
-    terms, work = left.shape[-1], math.prod(a.shape) * b.shape[-2 if transpose_b else -1]
+    terms, columns = left.shape[-1], b.shape[-2 if transpose_b else -1]
+    work = math.prod(a.shape) * columns
     sums_finely = a.dtype in (tf.float32, tf.float64)  # A library sums bfloat16 in float32.
     if sums_finely and 0 < terms <= (most_terms if work <= _TINY_WORK else _FEW):
         right = tf.linalg.matrix_transpose(b) if transpose_b else b
@@ -45,6 +46,9 @@ def matmul(
         return stored(tf.matmul(stored(a), b, transpose_a, transpose_b))
     if transpose_a:  # Left with its old layout, a bfloat16 operand would be multiplied in float32.
         left = stored(left) if sums_finely else by_rows(left)
+    if a.shape.rank == b.shape.rank == 2 and (spare := _spare_columns(left, columns)):
+        padded = stored(tf.pad(b, [[0, spare], [0, 0]] if transpose_b else [[0, 0], [0, spare]]))
+        return stored(tf.matmul(left, padded, transpose_b=transpose_b))[:, :-spare]
     result = tf.matmul(left, b, transpose_b=transpose_b)
     return stored(result) if work >= _SHARED_WORK else result
 
@@ -109,6 +113,12 @@ def by_rows(x: tf.Tensor) -> tf.Tensor:
 @tf.function(jit_compile=True, autograph=False)  # The op has no kernel outside XLA.
 def _barrier(x: tf.Tensor) -> tf.Tensor:
     return xla.optimization_barrier(x)[0]
+
+
+def _spare_columns(left: tf.Tensor, columns: int) -> int:
+    """Zeros to add. With AVX2, YNNPACK takes up to twice as long over 6, 7, 11 to 15, 25 to 31, 41 to 47... columns."""
+    suits = left.dtype == tf.float32 and left.shape[0] > _FEW_ROWS and columns < 2 * _NARROW
+    return -columns % 8 if suits and (columns in (6, 7) or (columns > 10 and columns % 16 > 8)) else 0
 
 
 def _suits_eigen(x: tf.Tensor, work: int) -> bool:

@@ -158,12 +158,15 @@ def test_rows_are_served_in_blocks_that_shrink_with_the_arms_and_features(run, m
 
 
 def test_successes_alone_are_refused_and_a_day_without_rewards_is_not(run, tmp_path):
-    decisions = daily.score(run, contexts(50))
-    clicks, others = decisions[:20].assign(reward=1), decisions[20:].assign(reward=0)
-    with pytest.raises(ValueError, match=r"all 20 rewards .* are 1, and 30 of its decisions have none"):
+    decisions = pd.concat([daily.score(run, contexts(25)) for _ in range(2)])
+    clicks, others = decisions[15:35].assign(reward=1), pd.concat([decisions[:15], decisions[35:]]).assign(reward=0)
+    with pytest.raises(ValueError, match="all 20 rewards are 1, and 30 decisions"):
         daily.learn(run, [clicks])
     (empty := tmp_path / "sunday.csv").write_text("decision_id,reward\n")
-    assert daily.learn(run, empty) == {"learned": 0, "repeated": 0}
+    assert daily.learn(run, empty) == daily.learn(run, iter([others[:0]])) == {"learned": 0, "repeated": 0}
+    (broken := tmp_path / "monday.csv").write_text("Error 503: export failed\n")
+    with pytest.raises(ValueError, match="no column 'decision_id'"):
+        daily.learn(run, broken)
     assert daily.learn(run, [clicks, empty, others]) == {"learned": 50, "repeated": 0}
 
 

@@ -21,7 +21,7 @@ def stretches(
     source: Any, required: Sequence[str], as_text: Sequence[str] = (), may_be_empty: bool = False
 ) -> Iterator[Cells]:
     """`source` is a path, a pandas frame, a dict of arrays, or a Minari data set."""
-    start = 0
+    start, cells = 0, None
     for table in _tables(source, required, as_text):
         if isinstance(table, pd.DataFrame):
             names = [str(name) for name in table.columns]
@@ -31,8 +31,10 @@ def stretches(
         if (cells := Cells(table, start)).size:
             yield cells
             start += cells.size
-    if not (start or may_be_empty):
-        raise ValueError("it has no rows")
+    if not start:
+        if not may_be_empty or cells is None:
+            raise ValueError("it has no rows")
+        cells.find(required)  # It may be an error message in place of a table.
 
 
 def is_minari(source: Any) -> bool:
@@ -54,7 +56,7 @@ def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Ite
     if is_minari(source):
         yield from map(_episode, minari_dataset(source).iterate_episodes())
     elif isinstance(source, pd.DataFrame):
-        yield from (source.iloc[start : start + _ROWS] for start in range(0, len(source), _ROWS))
+        yield from (source.iloc[start : start + _ROWS] for start in range(0, len(source) or 1, _ROWS))
     elif isinstance(source, Mapping):
         yield from _arrays(source, required)
     elif not isinstance(source, str | Path):
@@ -74,7 +76,8 @@ def _tables(source: Any, required: Sequence[str], as_text: Sequence[str]) -> Ite
     elif path.suffix.lower() in (".parquet", ".pq"):
         options = {"ignore_metadata": True, "integer_object_nulls": True}  # As floats, long ids would merge.
         with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as file:
-            yield from (batch.to_pandas(**options) for batch in file.iter_batches(_ROWS))
+            batches = file.iter_batches(_ROWS) if file.metadata.num_rows else [file.schema_arrow.empty_table()]
+            yield from (batch.to_pandas(**options) for batch in batches)
         pa.default_memory_pool().release_unused()
     else:
         yield from read_csv(path, required, as_text, _ROWS)

@@ -80,7 +80,7 @@ def score(
     return table
 
 
-def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") -> dict[str, int]:
+def learn(root_dir: str | Path, rewards: Any, reward: str = "reward") -> dict[str, int]:
     """Learns from tables of `decision_id` and `reward`, in the order of the decisions, and exports the new model.
 
     A decision counts once, with the first reward that it was given. If any row is bad, nothing is learned. Returns the
@@ -88,7 +88,7 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
     """
     folder = RunFolder(root_dir)
     schema = folder.read_schema()
-    sources = rewards if isinstance(rewards, list | tuple) else [rewards]
+    sources = [rewards] if isinstance(rewards, str | Path | pd.DataFrame | dict) else rewards
     if not (parts := [part for source in sources for part in _rewards(folder, source, reward)]):
         return {"learned": 0, "repeated": 0}
     given = pd.concat(parts, ignore_index=True)
@@ -96,7 +96,7 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
         agent, latest, batch_size = experiment.restored_agent(folder)
         if not isinstance(agent, BanditAgent):
             raise ValueError(f"{folder.root} does not hold a bandit")
-        record, count, notes = checkpoint_file.read_record(latest), 0, []
+        record, notes, new, missing = checkpoint_file.read_record(latest), [], [], 0
         for batch, rows in given.drop_duplicates("id").sort_values(["batch", "row"]).groupby("batch"):
             decisions = read_arrays(folder.decisions / f"{batch}.npz")
             stored, arms = decisions["observation"], decisions["action"]
@@ -106,11 +106,6 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
             if (rows := rows[~done[rows["row"]]]).empty:
                 continue
             index, values = rows["row"].to_numpy(), rows["reward"].to_numpy(np.float32)
-            if _MANY <= len(index) < (~done).sum() and values[0] and (values == values[0]).all():
-                raise ValueError(
-                    f"all {len(index):,} rewards for {batch} are {values[0]:g}, and {(~done).sum() - len(index):,} of "
-                    "its decisions have none: give their zeros in the same command, or every action would look sure"
-                )
             for start in range(0, len(index), batch_size):
                 some = index[start : start + batch_size]
                 agent.learn(schema.encode(tf.constant(stored[some])), arms[some], values[start : start + batch_size])
@@ -119,8 +114,15 @@ def learn(root_dir: str | Path, rewards: Sequence[Any], reward: str = "reward") 
                 pd.util.hash_array(rows["id"].to_numpy(object)),
             )
             notes.append((f"{batch}-{done.sum()}", hashes, ids))
-            done[index], count = True, count + len(index)
+            new.append(values)
+            done[index] = True
+            missing += (~done).sum()
             record["rewarded"][batch] = base64.b64encode(zlib.compress(np.packbits(done).tobytes())).decode()
+        if (count := sum(map(len, new))) >= _MANY and missing and set(np.concatenate(new)) == {new[0][0]} != {0}:
+            raise ValueError(
+                f"all {count:,} rewards are {new[0][0]:g}, and {missing:,} decisions made with them have none: "
+                "give their zeros in the same command, or every action would look sure"
+            )
         for note in notes:
             learned.remember(folder.learned, *note)
         if count:

@@ -131,6 +131,10 @@ def test_a_linked_run_counts_and_a_copy_of_a_seed_does_not(tmp_path):
     for name, seed in [("runs/a", 0), ("runs/copy", 0), ("elsewhere", 1)]:
         write_run(tmp_path / name, 1, seed, "1")
     (tmp_path / "runs/link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "runs/copy/summary.json").unlink()
+    (tmp_path / "runs/copy/checkpoints").mkdir()
+    for name in ("a", "copy"):
+        (tmp_path / "runs" / name / "all").symlink_to("..")
     with pytest.warns(UserWarning, match="copy is left out"):
         (runs,) = results.groups([tmp_path / "runs"])
     assert [run.folder.name for run in runs] == ["elsewhere", "a"]

@@ -30,6 +30,7 @@ class Run(NamedTuple):
     settings: dict[str, str]
     rows: list[dict[str, float | None]]
     summary: dict[str, Any]
+    seed: str | None
 
     def curve(self) -> tuple[str, np.ndarray, np.ndarray]:
         """What is plotted, the steps, and its values."""
@@ -47,14 +48,15 @@ def groups(paths: Sequence[Path]) -> list[list[Run]]:
     """The runs in or below `paths`. Those in a group differ only in their seed, and in where they stopped."""
     folders: set[Path] = set()
     for path in paths:
-        tables = path.rglob("metrics.csv", recurse_symlinks=True)
+        links = filter(Path.is_symlink, path.rglob("*"))  # Links behind links are not followed: they may go round.
+        tables = (file for root in (path, *links) for file in root.rglob("metrics.csv"))
         if not (found := set(filter(_is_run, (file.parent.resolve() for file in tables)))):
             raise FileNotFoundError(f"there is no run in or below {path}")
         folders |= found
     grouped = collections.defaultdict(list)
     for run in map(_read, sorted(folders)):
         # A run made from Python has no config, so only a name that ends in its seed says which others are like it.
-        unseeded = re.sub(rf"(?<!\d){run.summary.get('seed')}$", "", str(run.folder))
+        unseeded = re.sub(rf"(?<!\d){run.seed}$", "", str(run.folder))
         grouped[tuple(sorted(run.settings.items())) or unseeded].append(run)
     return list(map(_one_of_each_seed, grouped.values()))
 
@@ -81,10 +83,10 @@ def mean_curve(runs: Sequence[Run]) -> tuple[np.ndarray, ...]:
 
 
 def _one_of_each_seed(runs: list[Run]) -> list[Run]:
-    """The one that got furthest. A copy would narrow the interval, as if it were more evidence."""
+    """The longest, of those with a score if any has one. A copy would narrow the interval, as if it were evidence."""
     kept: dict[Any, Run] = {}
-    for run in sorted(runs, key=lambda run: -(run.rows[-1]["steps"] or 0) if run.rows else 0):
-        if (first := kept.setdefault(run.summary.get("seed", run.folder), run)) is not run:
+    for run in sorted(runs, key=lambda run: (run.score() is None, -(run.rows[-1]["steps"] or 0) if run.rows else 0)):
+        if (first := kept.setdefault(run.folder if run.seed is None else run.seed, run)) is not run:
             warnings.warn(f"{run.folder} is left out: it has the settings and seed of {first.folder}", stacklevel=1)
     return sorted(kept.values(), key=lambda run: run.folder)
 
@@ -111,4 +113,5 @@ def _read(folder: Path) -> Run:
     settings = {str(name): value for name, value in bound.items() if str(name) not in _IGNORED}
     rows = [row for row in rows if row["steps"]]
     outdated = bool(rows) and final.get("steps", np.inf) < rows[-1]["steps"]  # The run went on, and has not finished.
-    return Run(folder, settings, rows, {"seed": final.get("seed", folder)} if outdated else final)
+    seed = str(final["seed"]) if "seed" in final else bound.get(bindings.Name("", "Run.seed"))
+    return Run(folder, settings, rows, {} if outdated else final, seed)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tests.worlds import PYTHON_WORLD_MODE, clean_environment, python
 from tfrl.bin.cli import main
+from tfrl.training import experiment
 
 pytestmark = pytest.mark.long_runs
 
@@ -176,13 +177,17 @@ def test_drq_runs_resumes_and_exports_on_pong(tmp_path):
     assert -21 <= summary["return_mean"] < -15
 
 
-def test_another_environment_is_evaluated_with_the_run_s_wrappers_and_settings(tmp_path, capsys):
-    bindings = ["Run.wrappers=[@FrameStack]", "GymnasiumEnvironment.options={'max_episode_steps': 3}"]
-    flags = [f"--root_dir={tmp_path}", "--env=CartPole-v1"]
-    bindings += ["Trainer.mode='eager'", "Trainer.final_episodes=1"]
-    assert (
-        main(["train", "--gin_file=qrdqn_gymnasium", "--steps=2", *flags, *(f"--gin_param={x}" for x in bindings)]) == 0
-    )
-    capsys.readouterr()
-    assert main(["evaluate", *flags, "--episodes=2", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["return_mean"] == 3
+@pytest.mark.parametrize(
+    ("config", "bindings", "expected"),
+    [
+        ("qrdqn_gymnasium", ["Run.wrappers=[@FrameStack]", "GymnasiumEnvironment.action_repeat=3"], 3),
+        ("qrdqn_cartpole", ["Run.wrappers=[@ActionRepeat, @FrameStack]"], 2),
+    ],
+)
+def test_another_environment_gets_the_run_s_wrappers_and_settings(tmp_path, monkeypatch, config, bindings, expected):
+    bindings = [f"--gin_param={x}" for x in (*bindings, "Trainer.mode='eager'", "Trainer.final_episodes=1")]
+    env = ["--env=CartPole-v1"] * (config == "qrdqn_gymnasium")
+    assert main(["train", f"--gin_file={config}", "--steps=2", f"--root_dir={tmp_path}", *env, *bindings]) == 0
+    monkeypatch.setattr(experiment, "score_export", lambda policy, environment, *_: environment.step([0, 1]))
+    step = experiment.evaluate(tmp_path, 2, env="CartPole-v1")
+    assert (step.observation.shape, step.reward.numpy().tolist()) == ((2, 16), [expected] * 2)

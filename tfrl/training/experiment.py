@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents import Agent
-from tfrl.environments import Environment, GymnasiumEnvironment
+from tfrl.environments import ActionRepeat, Environment, GymnasiumEnvironment
 from tfrl.environments.bandits import EnvironmentDynamics
 from tfrl.evaluation.film import record_gif
 from tfrl.faults import check_counts
@@ -188,7 +188,7 @@ def evaluate(
             min(episodes, _EPISODES_AT_ONCE)
         )
     elif folder.config.exists() and any(map(_shapes_gymnasium, stored_values(folder.config).items())):
-        environment = configure([folder.config], env=env).make_environment().clone(min(episodes, _EPISODES_AT_ONCE))
+        environment = _on_gymnasium(folder, env).clone(min(episodes, _EPISODES_AT_ONCE))
     else:  # The config is not needed, and so nor are the modules that it imports.
         environment = GymnasiumEnvironment(env, min(episodes, _EPISODES_AT_ONCE))
     score = score_export(folder.policy, environment, episodes, seed)
@@ -226,6 +226,17 @@ def restored_agent(folder: RunFolder) -> tuple[Agent, Path, int]:
 
 def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path | None = None) -> None:
     export_run(agent.policy, folder.read_schema(), folder, output, int(agent.train_step_counter), seed)
+
+
+def _on_gymnasium(folder: RunFolder, env: str) -> Environment:
+    """`env` with the run's wrappers. It repeats actions itself."""
+    run = configure([folder.config], env=env)
+    others = [wrap for wrap in run.wrappers if getattr(wrap, "__name__", "") != ActionRepeat.__name__]
+    if repeats := len(run.wrappers) - len(others):
+        times = gin.get_bindings(ActionRepeat)["times"] ** repeats
+        run = configure([folder.config], [f"GymnasiumEnvironment.action_repeat = {times}"], env=env)
+    run.wrappers = others
+    return run.make_environment()
 
 
 def _shapes_gymnasium(binding: tuple[Name, str]) -> bool:

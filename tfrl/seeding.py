@@ -45,8 +45,8 @@ def without_python_draws[Method: Callable[..., Any]](method: Method) -> Method:
     def checked(self: Any, *args: Any) -> Any:
         if tf.executing_eagerly() or replicas.current().count > 1:  # Other replicas' threads may be drawing.
             return method(self, *args)
-        before, result = positions(self), method(self, *args)
-        if positions(self) != before:
+        before, count, result = positions(self), len(self.variables), method(self, *args)
+        if positions(self) != before and len(self.variables) == count:  # Keras draws to build a layer.
             raise ValueError(
                 "the environment draws from NumPy or Python's random, which compiled code would do only once: "
                 "draw from the `random` stream that tfrl gives it"

@@ -162,6 +162,7 @@ def test_a_grey_image_in_a_dict_is_augmented_and_a_small_grid_is_not():
     flipped = aug.HorizontalFlip(1.0).transform({"depth": grey, "grid": grey[:, :5, :6]})
     np.testing.assert_array_equal(flipped["depth"], grey[:, :, ::-1])
     np.testing.assert_array_equal(flipped["grid"], grey[:, :5, :6])
+    np.testing.assert_array_equal(aug.ColorJitter().transform({"depth": grey, "rgb": IMAGES[:3]})["depth"], grey)
 
 
 def test_an_image_of_flags_stays_one():

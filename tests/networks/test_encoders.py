@@ -78,3 +78,9 @@ def test_small_filters_take_a_small_image_in_a_dict_with_its_channels_first():
         networks.PixelEncoder()(observation)
     with pytest.raises(ValueError, match=r"leave nothing of images \(3, 12, 12\)"):
         networks.PixelEncoder()(observation["image"])
+
+
+def test_grids_of_integers_and_flags_are_convolved_too():
+    observation = {"ids": np.zeros((2, 7, 8, 3), np.int32), "walls": np.zeros((2, 9, 6), bool)}
+    (encoder := networks.PixelEncoder([(5, 4, 2)], ()))(observation)
+    assert sorted(kernels(encoder)) == [(4, 4, 1, 5), (4, 4, 3, 5)]

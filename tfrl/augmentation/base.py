@@ -25,10 +25,12 @@ class Augmentation(keras.Layer):
     Attributes:
         TYPE: Its name in a pipeline.
         RANK: That of the batches that it takes: 4 for images, and 2 for vectors.
+        NEEDS_COLOUR: Whether it passes over an image with no channels in a dict or tuple.
     """
 
     TYPE: ClassVar[str] = "custom"
     RANK: ClassVar[int] = 4
+    NEEDS_COLOUR: ClassVar[bool] = False
 
     def __init__(self, params: Mapping[str, Any] | None = None, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(autocast=False, **kwargs)
@@ -62,10 +64,8 @@ class Augmentation(keras.Layer):
         """A batch of the same shape and type. Of a dict or tuple, its images are changed, or its vectors of floats."""
         nested = isinstance(x, Mapping | tuple)
         parts = [tf.convert_to_tensor(part) for part in (tf.nest.flatten(x) if nested else [x])]
-        grey = [
-            nested and self.RANK == 4 and p.shape.rank == 3 and is_image(tf.TensorSpec(p.shape[1:], p.dtype))
-            for p in parts
-        ]
+        takes_grey = nested and self.RANK == 4 and not self.NEEDS_COLOUR
+        grey = [takes_grey and p.shape.rank == 3 and is_image(tf.TensorSpec(p.shape[1:], tf.uint8)) for p in parts]
         parts = [part[..., None] if lacks else part for part, lacks in zip(parts, grey, strict=True)]
         # Beside other parts, a vector of integers or flags is ids, counts or a mask.
         chosen = [p.shape.rank == self.RANK and (p.dtype.is_floating or self.RANK == 4 or not nested) for p in parts]

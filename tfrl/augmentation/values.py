@@ -37,6 +37,7 @@ class ColorJitter(Augmentation):
     """
 
     TYPE = "color_jitter"
+    NEEDS_COLOUR = True
 
     def __init__(
         self,

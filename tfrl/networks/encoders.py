@@ -116,7 +116,7 @@ class VectorEncoder(keras.Layer):
         if self.preprocessing is not None:
             x = self.preprocessing(x, training=training)
         rows = [
-            as_rows(_chain(front, channels_last(part), training), self.compute_dtype)
+            as_rows(_chain(front, tf.cast(channels_last(part), self.compute_dtype), training), self.compute_dtype)
             if front
             else as_rows(part, self.compute_dtype, bounds)
             for part, front, bounds in self._each(tf.nest.flatten(x))
@@ -153,7 +153,7 @@ class PixelEncoder(VectorEncoder):
         return [Convolution(channels, size, stride, **options) for channels, size, stride in self.filters]
 
     def _fronts(self, shapes: list[Sequence[int]]) -> list[list[keras.Layer]]:
-        images = [_is_large(shape) or (len(shape) > 3 and self._fits(shape)) for shape in shapes]
+        images = [_is_large(shape) or (len(shape) > 2 and self._fits(shape)) for shape in shapes]
         if not any(images):
             raise ValueError(f"no part of the observation is an image that the filters {self.filters} fit: {shapes}")
         return [self._convolutions(shape) if image else [] for shape, image in zip(shapes, images, strict=True)]

@@ -24,6 +24,8 @@ def without_largest(atoms: tf.Tensor, count: int) -> tf.Tensor:
     On a CPU, XLA's sort would take a tenth of a TQC update.
     """
     size = atoms.shape[-1]
+    if not count:
+        return atoms
     if count > _MOST_PASSES:
         return -tf.math.top_k(-atoms, size - count, sorted=False).values
     places = tf.range(size, dtype=atoms.dtype)

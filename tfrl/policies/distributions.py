@@ -80,7 +80,8 @@ class Continuous(ActionDistribution):
         # Some spaces write "no bound" as the largest float. A range of 0 gives no scale either.
         self._bounded = (np.maximum(-self._low, self._high) < 1e30) & (self._low < self._high)
         low, high = np.where(self._bounded, self._low, -1), np.where(self._bounded, self._high, 1)
-        inside = np.clip(0, self._low + 1, self._high - 1)  # Far past a lone bound, every draw would be clipped.
+        # Far past a lone bound, every draw would be clipped.
+        inside = np.clip(np.clip(0, self._low + 1, self._high - 1), self._low, self._high)
         self._centre, self._reach = np.where(self._bounded, (high + low) / 2, inside), (high - low) / 2
 
     def to_action(self, sample: tf.Tensor) -> tf.Tensor:

@@ -79,3 +79,13 @@ def test_a_draw_that_compiling_would_freeze_is_refused(source):
     assert env.step([0, 0, 0]).reward[0] != env.step([0, 0, 0]).reward[0]
     with pytest.raises(ValueError, match="only once"):
         tf.function(lambda: env.step([0, 0, 0]))()
+
+
+def test_a_layer_that_is_built_while_tracing_is_no_such_draw():
+    class Modelled(Clock):
+        def reward(self, observation, t):
+            return self.model(observation)
+
+    (dynamics := Modelled()).model = tfrl.networks.VectorEncoder((2,))
+    env = NonStationaryStochasticEnvironment(dynamics)
+    assert tf.function(lambda: env.step([0, 0, 0]))().reward.shape == [3]

@@ -282,3 +282,27 @@ def test_a_thousands_mark_is_found_far_down_a_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"'price': 1\.200 may have a thousands"):
         read(tmp_path, text + "1500;1.200;Oslo;a;0;1\n")
     assert read(tmp_path, text + "1500;1.250;Oslo;a;0;1\n1501;1.5;Oslo;a;0;1\n").observation[-2, 0] == 1.25
+
+
+def episodes(**columns):
+    """Twelve of three steps. The odd ones are cut short."""
+    step, episode = np.tile(np.arange(3), 12), np.repeat(np.arange(12), 3)
+    marks = {"id": episode, "step": step, "done": step == 2, "cut": (step == 2) & (episode % 2 == 1)}
+    return pd.DataFrame({"observation": step, "action": step % 2, "reward": 1.0} | marks | columns)
+
+
+def test_a_done_column_beside_a_timeout_column_covers_both_ends():
+    assert Log(episodes(), terminal="done", timeout="cut").steps.discount[2::3].tolist() == [0, 1] * 6
+    both_once = episodes(done=np.arange(36) == 5)
+    assert Log(both_once, terminal="done", timeout="cut").steps.discount[5::6].tolist() == [0] + [1] * 5
+
+
+def test_episodes_that_are_backwards_or_there_twice_are_refused():
+    options = {"episode": "id", "terminal": "done"}
+    with pytest.raises(ValueError, match="end on their first row"):
+        Log(episodes()[::-1], **options)
+    with pytest.raises(ValueError, match="recur within an episode"):
+        Log(pd.concat([episodes()] * 2), time="step", **options)
+    assert Log(episodes()[::-1], time="step", **options).observation[:, 0].tolist() == [0, 1, 2] * 12
+    mixed = episodes(day=0).sort_values("step")  # All of an episode's rows may have one time.
+    assert Log(mixed, time="day", **options).observation[:, 0].tolist() == [0, 1, 2] * 12

@@ -43,7 +43,8 @@ def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99
         ),
         1.0,
     )
-    rows = np.flatnonzero(steps.weight)
+    if not (rows := np.flatnonzero(steps.weight)).size:
+        raise ValueError("every episode was cut short after one row, so the log never shows what an action led to")
     discount, after, reward = gamma * steps.discount.numpy().astype(float), steps.next_observation.numpy(), log.reward
 
     discrete, target = np.issubdtype(log.action.dtype, np.integer), np.asarray(target).reshape(size, -1)

@@ -17,7 +17,7 @@ from tfrl.environments.spaces import spec_of
 from tfrl.faults import LARGEST, check_counts, check_fractions
 from tfrl.logs import learned
 from tfrl.logs.episodes import Steps, steps_of
-from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments, time_order
+from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments
 from tfrl.logs.schema import Schema
 from tfrl.trajectories import StepType, TimeStep, Trajectory, restart
 
@@ -149,6 +149,8 @@ class Log(Environment):
     ) -> dict[str, Any]:
         import pandas as pd
 
+        from tfrl.logs.order import row_order
+
         parts, episodes = collections.defaultdict(list), Vocabulary(exact=True, limit=math.inf)
         for cells in stretches:
             if leaked := set(cells.find(inputs[0])) & set(cells.find([*inputs[1], named["reward"]])):
@@ -161,11 +163,8 @@ class Log(Environment):
                 parts["id"].append(pd.util.hash_array(np.asarray(cells.columns["decision_id"], object)))
         columns = {role: np.concatenate(parts.pop(role)) for role in list(parts)}
         columns["action"], about_actions = actions.finish()
-        joins_steps = "episode" not in named and not named.keys().isdisjoint(_MARKS)
-        order = time_order(columns.pop("time"), named["time"], joins_steps) if "time" in named else None
-        if "episode" in named:  # Episodes stand in the order in which they began.
-            order = np.arange(len(columns["episode"])) if order is None else order
-            order = order[np.argsort(pd.factorize(columns["episode"][order])[0], kind="stable")]
+        joins_steps = not named.keys().isdisjoint(_MARKS)
+        order = row_order(columns.pop("time", None), named.get("time", ""), columns.get("episode"), joins_steps)
         if order is not None:
             columns = {role: column[order] for role, column in columns.items()}
         self.observation, self.action, self.reward = observations.finish(order), columns["action"], columns["reward"]

@@ -193,20 +193,6 @@ def _folded(word: str) -> str:
     return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFKC", word).casefold())
 
 
-def time_order(readings: np.ndarray, name: str, joins_steps: bool) -> np.ndarray:
-    """The rows' stable order, from each one's time read month first and day first.
-
-    If nothing else `joins_steps` into episodes, rows of one time that lay apart would be joined by chance.
-    """
-    orders = [np.argsort(times, kind="stable") for times in readings.T if not np.isnan(times).any()]
-    if not orders or not np.array_equal(orders[0], orders[-1]):
-        raise ValueError(f"in column {name!r} it is not clear whether day or month comes first: write 2024-01-31")
-    times = readings[order := orders[0]]
-    if joins_steps and ((times[1:] == times[:-1]).any(axis=1) & (np.diff(order) != 1)).any():
-        raise ValueError(f"sorting by {name!r} would mix episodes, as its times recur: name `episode`, or no `time`")
-    return order
-
-
 def moments(stored: np.ndarray) -> dict[str, Any]:
     """Each number's mean and standard deviation, or 1 where it never varies, from at most 200,000 spread rows."""
     sample = stored[:: -(-len(stored) // 200_000)].astype(np.float64)

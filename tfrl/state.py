@@ -31,6 +31,10 @@ def parts_of(root: Any, kind: Any) -> list[Any]:
     return [node for _, node in _search(root) if isinstance(node, kind)]
 
 
+def paths_of(root: Any, kind: Any) -> list[str]:
+    return [path for path, node in _search(root) if isinstance(node, kind)]
+
+
 def layers_in(root: Any) -> list[keras.Layer]:
     """With those inside them."""
     return [inner for layer in parts_of(root, keras.Layer) for inner in layer._flatten_layers()]

@@ -136,5 +136,5 @@ def test_a_run_goes_on_online_from_its_offline_checkpoint(tmp_path, small_logs):
     np.testing.assert_equal(
         *(m.signatures["serving_default"](observation=tf.ones([1, 4]))["q_values"].numpy() for m in models)
     )
-    assert experiment.train(tmp_path / "online", ["cql_cartpole"], bindings, steps=1020)["updates"] == 50
+    assert experiment.train(tmp_path / "online", ["cql_cartpole"], bindings, steps=1020)["updates"] == 20
     assert experiment.evaluate(tmp_path / "online", 2, env="CartPole-v1")["episodes"] == 2

@@ -9,7 +9,7 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -85,13 +85,21 @@ def read_record(path: Path) -> dict[str, Any]:
         return json.loads(file["record"][()])
 
 
-def restore(path: Path, variables: Variables, part: str = "") -> None:
-    """Loads every variable, or those of one part. If the file holds other variables than these, it changes none."""
+def restore(path: Path, variables: Variables, part: str = "", without: Sequence[str] = ()) -> None:
+    """Loads every variable, or those of one part, but for those at or under the paths in `without`.
+
+    If the file holds other variables than these, it changes none.
+    """
+
+    def wanted(name: str) -> bool:
+        return not any(f"{name}/".startswith(f"{left}/") for left in without)
+
+    variables = {name: variable for name, variable in variables.items() if wanted(name)}
     with _open(path) as file:
         names: list[str] = []
         group = file[f"variables/{part}"]
         group.visit(names.append)
-        stored = {name: item for name in names if isinstance(item := group[name], h5py.Dataset)}
+        stored = {name: item for name in filter(wanted, names) if isinstance(item := group[name], h5py.Dataset)}
         for name in sorted(stored.keys() | variables.keys()):
             there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
             if there != here:

@@ -41,7 +41,7 @@ class Run:
     Attributes:
         environment: Called with `seed`. With a `log`, it is optional, and only evaluates.
         log: `Log`, to learn from that and not by acting.
-        start_from: Another run's folder, whose agent this run begins with.
+        start_from: Another run's folder, whose latest weights this run begins with. Its schedules start anew.
         wrappers: Each is called with the environment so far, in order.
         agent: Called with the environment's time step spec and action spec, and `seed`.
         steps: When to stop.

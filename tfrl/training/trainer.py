@@ -21,7 +21,7 @@ from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_siz
 from tfrl.files import write_text
 from tfrl.metrics import Metric
 from tfrl.state import layers_in, named_variables, refresh_constants
-from tfrl.training import checkpoint_file, checkpoints, curve, summary
+from tfrl.training import checkpoint_file, checkpoints, curve, starting, summary
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
 from tfrl.training.intervals import next_due
@@ -50,7 +50,7 @@ class Trainer:
         final_episodes: Episodes of the exported policy that give the run's score.
         eval_environment: Where both are played. The default is a clone of `environment`.
         keep_best: Whether to export the best policy evaluated, in place of the latest.
-        start_from: Another run's folder, whose agent this run begins with.
+        start_from: Another run's folder, whose latest weights this run begins with. Its schedules start anew.
         checkpoint_seconds: Time between checkpoints. One is also saved at the end, and on Ctrl-C or SIGTERM.
         mode: "xla", "graph", "python" or "eager", to overrule the choice of how the loop runs.
         progress: Whether to print the mode and a progress bar.
@@ -84,6 +84,8 @@ class Trainer:
             raise ValueError("keep_best needs evaluations: give an eval_interval, or set keep_best to False")
         check_sizes(checkpoint_seconds=checkpoint_seconds, zero_allowed=True)
         _check_parts(environment, agent, metrics, eval_environment)
+        if start_from is not None:
+            starting.take_scales(environment.schema, root_dir, start_from)
         self._evaluator = Evaluator(environment, agent, eval_environment, eval_episodes, keep_best, seed)
         self.loop = TrainingLoop(
             environment, agent, feed or default_feed(environment, agent)(environment, agent, seed=seed), metrics
@@ -162,6 +164,9 @@ class Trainer:
 
     def _load(self, path: Path, variables: dict[str, tf.Variable], part: str = "") -> None:
         checkpoint_file.restore(path, variables, part)
+        self._refresh()
+
+    def _refresh(self) -> None:
         if refresh_constants(self.loop.agent):
             self._chunk = None
 
@@ -185,9 +190,8 @@ class Trainer:
         self._record.mode = self._compiler.mode
         if not resumed:
             if self._start_from is not None:
-                if (path := checkpoints.latest(RunFolder(self._start_from).checkpoints)) is None:
-                    raise FileNotFoundError(f"there is no run in {self._start_from} to start from")
-                self._load(path, self.loop.agent.variables, "agent")
+                starting.take_agent(self.loop.agent, self._start_from)
+                self._refresh()
             weights = (weight for layer in layers_in(self.loop.agent) for weight in layer.trainable_weights)
             self._replica.copy_first(list({id(x): x.value for x in weights}.values()))  # Users' may have no seed.
             self._save()

@@ -1,4 +1,4 @@
-"""Gymnasium's own Pendulum, seen as `drq_pendulum_pixels` sees the compiled one."""
+"""Gymnasium's own Pendulum, drawn as the compiled one is. Evaluation adds a run's own repeat and frame stack."""
 
 import gymnasium
 import numpy as np
@@ -11,15 +11,10 @@ _draw = tf.function(PixelPendulum().observe, jit_compile=True)
 
 
 def make() -> gymnasium.Env:
-    env = wrappers.TransformObservation(
-        wrappers.RepeatAction(gymnasium.make("Pendulum-v1"), 2),
-        lambda seen: _draw(np.float32([[np.arctan2(seen[1], seen[0]), seen[2]]]))[0, ..., 0].numpy(),
-        spaces.Box(0, 255, (40, 40), np.uint8),
-    )
     return wrappers.TransformObservation(
-        wrappers.FrameStackObservation(env, 2),
-        lambda frames: np.moveaxis(frames, 0, -1),
-        spaces.Box(0, 255, (40, 40, 2), np.uint8),
+        gymnasium.make("Pendulum-v1"),
+        lambda seen: _draw(np.float32([[np.arctan2(seen[1], seen[0]), seen[2]]]))[0].numpy(),
+        spaces.Box(0, 255, (40, 40, 1), np.uint8),
     )
 
 

@@ -46,7 +46,8 @@ def matmul(
         return stored(tf.matmul(stored(a), b, transpose_a, transpose_b))
     if transpose_a:  # Left with its old layout, a bfloat16 operand would be multiplied in float32.
         left = stored(left) if sums_finely else by_rows(left)
-    if a.shape.rank == b.shape.rank == 2 and (spare := _spare_columns(left, columns)):
+    spare = _spare_columns(left, columns) if a.shape.rank == b.shape.rank == 2 else 0
+    if spare:
         padded = stored(tf.pad(b, [[0, spare], [0, 0]] if transpose_b else [[0, 0], [0, spare]]))
         return stored(tf.matmul(left, padded, transpose_b=transpose_b))[:, :-spare]
     result = tf.matmul(left, b, transpose_b=transpose_b)

@@ -108,7 +108,7 @@ class Run:
         if not callable(value := getattr(self, name)) or (isinstance(value, type) and not issubclass(value, kind)):
             got = value.__name__ if isinstance(value, type) else repr(value)
             raise ValueError(
-                f"Run.{name} must name a kind of {kind.__name__}, without parentheses, such as {example}; got {got}"
+                f"Run.{name} must name a class of {kind.__name__}, without parentheses, such as {example}; got {got}"
             )
         return value
 

@@ -18,6 +18,11 @@ def is_image(spec: Any) -> bool:
     return shorter_side(shape) >= _SMALLEST_IMAGE
 
 
+def holds_images(batch_shape: Sequence[int]) -> bool:
+    """For a part of a dict or tuple, which is judged by its shape alone."""
+    return is_image(tf.TensorSpec(batch_shape[1:], tf.uint8))
+
+
 def shorter_side(shape: Sequence[int]) -> int:
     return min(shape[1:3] if frames_first(shape) else shape[:2])
 

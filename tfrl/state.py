@@ -23,21 +23,17 @@ def named_variables(root: Any) -> dict[str, tf.Variable]:
     The search enters containers, `Stateful`s, `tf.Module`s and Keras objects. `tf.Module.variables` would not do: it
     misses Keras 3 layers, and `tf.train.Checkpoint` misses their seed state.
     """
-    return {path: node for path, node in _search(root) if isinstance(node, tf.Variable)}
+    return parts_of(root, tf.Variable)
 
 
-def parts_of(root: Any, kind: Any) -> list[Any]:
-    """Everything of that kind that the same search finds."""
-    return [node for _, node in _search(root) if isinstance(node, kind)]
-
-
-def paths_of(root: Any, kind: Any) -> list[str]:
-    return [path for path, node in _search(root) if isinstance(node, kind)]
+def parts_of(root: Any, kind: Any) -> dict[str, Any]:
+    """Everything of that kind that the same search finds, by its path."""
+    return {path: node for path, node in _search(root) if isinstance(node, kind)}
 
 
 def layers_in(root: Any) -> list[keras.Layer]:
     """With those inside them."""
-    return [inner for layer in parts_of(root, keras.Layer) for inner in layer._flatten_layers()]
+    return [inner for layer in parts_of(root, keras.Layer).values() for inner in layer._flatten_layers()]
 
 
 def refresh_constants(root: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tfrl.images import is_image
+from tfrl.images import holds_images
 from tfrl.seeding import RandomStream, derive_seed
 
 _SHAPES = {2: "vectors [B,D]", 4: "channels-last images [B, height, width, channels]"}
@@ -65,7 +65,7 @@ class Augmentation(keras.Layer):
         nested = isinstance(x, Mapping | tuple)
         parts = [tf.convert_to_tensor(part) for part in (tf.nest.flatten(x) if nested else [x])]
         takes_grey = nested and self.RANK == 4 and not self.NEEDS_COLOUR
-        grey = [takes_grey and p.shape.rank == 3 and is_image(tf.TensorSpec(p.shape[1:], tf.uint8)) for p in parts]
+        grey = [takes_grey and p.shape.rank == 3 and holds_images(p.shape) for p in parts]
         parts = [part[..., None] if lacks else part for part, lacks in zip(parts, grey, strict=True)]
         # Beside other parts, a vector of integers or flags is ids, counts or a mask.
         chosen = [p.shape.rank == self.RANK and (p.dtype.is_floating or self.RANK == 4 or not nested) for p in parts]

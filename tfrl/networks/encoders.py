@@ -14,7 +14,7 @@ import tensorflow as tf
 from tfrl import bfloat16
 from tfrl.execution import for_cpu_xla
 from tfrl.faults import check_counts
-from tfrl.images import channels_last, has_image, is_image, shorter_side
+from tfrl.images import channels_last, has_image, holds_images, is_image, shorter_side
 from tfrl.networks.features import as_rows, bounds_of
 from tfrl.ops.convolution import convolve
 from tfrl.ops.products import affine
@@ -85,7 +85,7 @@ class VectorEncoder(keras.Layer):
     def _fronts(self, shapes: list[Sequence[int]]) -> list[list[keras.Layer]]:
         """What each part of a dict or tuple goes through."""
         options = {"hidden_units": (256,), "activation": self.activation, "dtype": self.dtype_policy}
-        return [[PixelEncoder(**options)] if _is_large(shape) else [] for shape in shapes]
+        return [[PixelEncoder(**options)] if holds_images(shape) else [] for shape in shapes]
 
     def _build(self, x_shape: Any, action_width: int) -> None:
         x = keras.tree.map_shape_structure(keras.KerasTensor, x_shape)
@@ -153,7 +153,7 @@ class PixelEncoder(VectorEncoder):
         return [Convolution(channels, size, stride, **options) for channels, size, stride in self.filters]
 
     def _fronts(self, shapes: list[Sequence[int]]) -> list[list[keras.Layer]]:
-        images = [_is_large(shape) or (len(shape) > 2 and self._fits(shape)) for shape in shapes]
+        images = [holds_images(shape) or (len(shape) > 2 and self._fits(shape)) for shape in shapes]
         if not any(images):
             raise ValueError(f"no part of the observation is an image that the filters {self.filters} fit: {shapes}")
         return [self._convolutions(shape) if image else [] for shape, image in zip(shapes, images, strict=True)]
@@ -232,10 +232,6 @@ def expecting(layer: Any, observation_spec: Any) -> Any:
     elif getattr(layer, "begins_with_encoder", False):
         expecting(layer.encoder, observation_spec)
     return layer
-
-
-def _is_large(batch_shape: Sequence[int]) -> bool:
-    return is_image(tf.TensorSpec(batch_shape[1:], tf.uint8))
 
 
 def _takes_own_form(inputs: tf.Tensor, training: bool) -> bool:

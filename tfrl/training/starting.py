@@ -7,7 +7,7 @@ import keras
 from tfrl.agents import Agent
 from tfrl.logs import Schema
 from tfrl.seeding import RandomStream
-from tfrl.state import paths_of
+from tfrl.state import parts_of
 from tfrl.training import checkpoint_file, checkpoints
 from tfrl.training.run_folder import RunFolder
 
@@ -18,7 +18,7 @@ def take_agent(agent: Agent, source: str | Path) -> None:
     """An optimizer is left out, as it holds its learning rate, and its place in a schedule that may be spent."""
     if (path := checkpoints.latest(RunFolder(source).checkpoints)) is None:
         raise FileNotFoundError(f"there is no run in {source} to start from")
-    fresh = [*_CLOCKS, *paths_of(agent, keras.optimizers.Optimizer | RandomStream)]
+    fresh = [*_CLOCKS, *parts_of(agent, keras.optimizers.Optimizer | RandomStream)]
     checkpoint_file.restore(path, agent.variables, "agent", without=fresh)
 
 

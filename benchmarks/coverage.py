@@ -1,11 +1,13 @@
 """How often the estimators' 95% intervals cover a known truth. It writes the table in docs/logs.md."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.runs import publish
-from tfrl import Trajectory
+from tfrl import Trajectory, function
+from tfrl.environments import CartPole
 from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.evaluation.fitted_q import estimate_sequential
 from tfrl.logs.episodes import steps_of
@@ -45,6 +47,38 @@ def sequential_trial(random: np.random.Generator) -> tuple[dict, float]:
     return {"fqe": estimate_sequential(log, TARGET[state], GAMMA)["fqe"]}, truth
 
 
+def cartpole_logs(count: int, episodes: int, noise: float, seed: int) -> Iterator[Trajectory]:
+    """Of `balance`, with a share `noise` of random actions."""
+    env, random, steps = CartPole(count * episodes, seed), np.random.default_rng(seed), []
+    step, going, advance = env.reset(), np.ones(env.batch_size, bool), function(env.step)
+    while going.any():
+        state = step.observation.numpy()
+        action = np.where(random.random(len(state)) < noise, random.integers(2, size=len(state)), balance(state))
+        step = advance(action)
+        steps.append([x[going] for x in (np.arange(len(state)), state, action, step.discount.numpy() == 0)])
+        going = going & ~step.is_last().numpy()
+    columns = [np.concatenate(column) for column in zip(*steps, strict=True)]
+    order = np.argsort(columns[0], kind="stable")
+    for rows in np.split(order, np.searchsorted(columns[0][order], np.arange(1, count) * episodes)):
+        episode, state, action, ended = (column[rows] for column in columns)
+        step_type, next_type, discount = steps_of(len(rows), {"episode": episode, "terminal": ended}, None)
+        yield Trajectory(step_type, state, action, (), next_type, np.ones(len(rows)), discount)
+
+
+def balance(state: np.ndarray) -> np.ndarray:
+    """A CartPole policy that never falls, so it earns 100 at a discount of 0.99."""
+    return np.int64(state @ [0.1, 0.3, 3, 1] > 0)
+
+
+def cartpole_trials(count: int) -> list[dict]:
+    return [
+        estimate_sequential(
+            log._replace(observation=stats.zscore(log.observation)), np.eye(2)[balance(log.observation)]
+        )
+        for log in cartpole_logs(count, episodes=60, noise=0.9, seed=0)
+    ]
+
+
 def covered(trial: Callable[[np.random.Generator], tuple[dict, float]], seeds: range) -> dict[str, float]:
     trials = [trial(np.random.default_rng(seed)) for seed in seeds]
     return {name: np.mean([r[name]["low"] <= truth <= r[name]["high"] for r, truth in trials]) for name in trials[0][0]}
@@ -53,3 +87,4 @@ def covered(trial: Callable[[np.random.Generator], tuple[dict, float]], seeds: r
 if __name__ == "__main__":
     shares = covered(bandit_trial, range(200)) | covered(sequential_trial, range(200))
     publish("logs.md", ["estimate", "covered"], [[f"`{name}`", f"{share:.1%}"] for name, share in shares.items()])
+    print(sum(result["supported"] for result in cartpole_trials(100)), "of 100 CartPole logs support an answer")

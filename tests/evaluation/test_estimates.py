@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.coverage import cartpole_trials
 from tfrl.bin.cli import main
 from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.training.estimate import estimate
@@ -52,6 +53,32 @@ def test_a_sequential_log_cannot_judge_actions_that_it_never_tried():
     result = estimate(rows, **columns)
     assert (result["fqe"]["value"], result["supported"]) == (pytest.approx(1, abs=0.05), True)
     assert "unlike anything" in " ".join(estimate(rows, **columns, actions=2)["doubts"])
+
+
+def episodes_of_ten(size, **columns):
+    return {"step": np.arange(size) % 10, "done": np.arange(size) % 10 == 9, **columns}
+
+
+def test_a_continuous_action_s_cost_is_found_among_many_columns():
+    random = np.random.default_rng(0)
+    action = np.clip(random.normal(0, 0.3, 10_000), -1, 1)
+    rows = episodes_of_ten(10_000, x=random.normal(size=(10_000, 30)), action=1000 + action, reward=-(action**2))
+    result = estimate(rows, observation=["step", "x"], terminal="done", gamma=1, action_bounds=(999, 1001))
+    assert result["fqe"]["value"] == pytest.approx(-10 / 3, rel=0.15)
+
+
+def test_a_fit_is_doubted_without_the_time_or_with_no_end():
+    rows = episodes_of_ten(2000, x=np.random.default_rng(0).normal(size=2000), action=[0] * 2000, reward=[1] * 2000)
+    assert "own return" in " ".join(estimate(rows, observation="x", terminal="done", gamma=0.9)["doubts"])
+    assert estimate(rows, observation="step", categorical="step", terminal="done", gamma=0.9)["supported"]
+    endless = {"observation": "x", "terminal": "done", "time_limit": np.int64(10)}
+    assert estimate(rows, **endless, gamma=0.9)["fqe"]["value"] == pytest.approx(10, rel=1e-3)
+    assert "diverged" in " ".join(estimate(rows, **endless, gamma=1)["doubts"])
+
+
+def test_no_wrong_answer_is_supported_far_from_the_logged_policy():
+    for result in cartpole_trials(20):
+        assert not result["supported"] or result["fqe"]["low"] <= 100 <= result["fqe"]["high"]
 
 
 @pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="TFRL_DATA must name a folder with the Open Bandit sample")

@@ -14,7 +14,7 @@ _MOST_FRAMES = 1000
 
 def record_gif(policy: Policy, environment: Environment, path: str | Path, seed: int = 0) -> None:
     """Films one episode, up to its first 1,000 steps, on a clone of `environment`."""
-    if (path := Path(path)).suffix.lower() != ".gif":
+    if (path := Path(path).expanduser()).suffix.lower() != ".gif":
         raise ValueError(f"a GIF's name must end in .gif; got {path}")
     refuse_foreign(path)
     environment = environment.clone(1)

@@ -1,10 +1,11 @@
-"""Fitted Q evaluation (Le et al., 2019) on fixed random features. Axes: R rows, A actions, D features.
+"""Fitted Q evaluation (Le et al., 2019) on fixed random features. Axes: R rows, A actions, K sets, D features.
 
 With a linear Q-function the iteration's fixed point has a closed form (Lagoudakis and Parr, 2003), and so has each
-episode's influence on it. That gives an interval with no refitting.
+episode's influence on it. That gives an interval with no resampling. Far from the logged policy, the answer also
+depends on which features were drawn, so the interval spans those of a few draws.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ import tensorflow as tf
 
 from tfrl.data import to_transitions
 from tfrl.evaluation.intervals import effective_size, interval, verdict
+from tfrl.evaluation.random_features import Features
 from tfrl.faults import check_fractions
 from tfrl.trajectories import StepType, Trajectory
 
-_MOST_WEIGHTS, _MOST_RANDOM, _ROWS_A_WEIGHT, _BLOCK = 4096, 256, 50, 1 << 13
-Features = Callable[[np.ndarray, np.ndarray], np.ndarray]
+_DRAWS, _RIDGE, _BLOCK = 3, 1e-4, 1 << 13
+Estimate = dict[str, float]
 
 
 def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99) -> dict[str, Any]:
@@ -26,81 +28,119 @@ def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99
     actions. Like `fqe`, it counts what a truncated episode would have gone on to earn.
 
     Args:
-        log: Whole episodes as arrays [R]. Observations are vectors on about the scale of 1. So are continuous actions,
-            and discrete ones count from 0.
+        log: Whole episodes as arrays [R]. Observations are vectors on about the scale of 1. Discrete actions count
+            from 0.
         target: In each row, the policy's chances [R,A] of discrete actions, or its continuous action.
         gamma: The discount factor.
     """
     check_fractions(gamma=gamma)
-    size, first = len(log.reward), np.flatnonzero(log.step_type == StepType.FIRST)
-    if len(first) < 2:
-        raise ValueError(f"an estimate needs at least 2 episodes; got {len(first)}")
-    episode = np.cumsum(log.step_type == StepType.FIRST) - 1
-    marks = log._replace(observation=np.arange(size), action=(), policy_info=(), discount=np.float32(log.discount))
-    steps = to_transitions(
-        tf.nest.map_structure(
-            lambda x: tf.constant(np.append(x, x[:1])[None]), marks._replace(reward=np.float32(log.reward))
-        ),
-        1.0,
+    size, reward = len(log.reward), log.reward
+    target = np.asarray(target).reshape(size, -1)
+    steps = _Transitions(log, target.shape[1], gamma)
+    draws = [steps.features(seed) for seed in range(_DRAWS)]
+    fits = sorted((steps.fit(features, target) for features in draws), key=lambda fit: fit[0]["value"])
+    (middle, row_weights), estimates = fits[_DRAWS // 2], [estimate for estimate, _ in fits]
+    earned = np.where(log.step_type == StepType.LAST, 0, reward) * gamma ** (
+        np.arange(size) - steps.first[steps.episode]
     )
-    if not (rows := np.flatnonzero(steps.weight)).size:
-        raise ValueError("every episode was cut short after one row, so the log never shows what an action led to")
-    discount, after, reward = gamma * steps.discount.numpy().astype(float), steps.next_observation.numpy(), log.reward
+    logged, refitted = interval(np.bincount(steps.episode, earned)), steps.fit(draws[0], steps.taken)[0]
 
-    discrete, target = np.issubdtype(log.action.dtype, np.integer), np.asarray(target).reshape(size, -1)
-    taken = np.eye(target.shape[1], dtype=np.float32)[log.action] if discrete else log.action.reshape(size, -1)
-    features = _features(log.observation.reshape(size, -1), target.shape[1], discrete, len(rows))
-    blocks = np.array_split(rows, 1 + len(rows) // _BLOCK)
-    gram: Any = sum((x := features(block, taken)).T @ x for block in blocks)
-    ridge = 1e-4 * np.eye(len(gram))
-
-    def fitted(policy: np.ndarray) -> tuple[dict[str, float], np.ndarray]:
-        def ahead(block: np.ndarray) -> np.ndarray:
-            return discount[block, None] * features(after[block], policy)
-
-        system = gram + ridge - sum(features(block, taken).T @ ahead(block) for block in blocks)
-        weights = np.linalg.solve(system, sum(reward[block] @ features(block, taken) for block in blocks))
-        starts = np.array_split(first, 1 + len(first) // _BLOCK)
-        values = np.concatenate([features(block, policy) @ weights for block in starts])
-        reach = np.linalg.solve(system.T, sum(features(block, policy).sum(axis=0) for block in starts))
-        both = np.concatenate([features(block, taken) @ np.stack([reach, weights], axis=1) for block in blocks])
-        errors = reward[rows] + np.concatenate([ahead(block) @ weights for block in blocks]) - both[:, 1]
-        return interval(values + np.bincount(episode[rows], both[:, 0] * errors, len(first)), values.mean()), both[:, 0]
-
-    (value, row_weights), doubts = fitted(target), []
-    inverse = np.linalg.inv(gram + ridge)
-    tried, wanted = (
-        np.concatenate([np.sum((x := features(b, p)) @ inverse * x, axis=1) for b in blocks]) for p in (taken, target)
-    )
-    if (unknown := np.mean(wanted > tried.max() + 1e-9)) > 0.01:
+    doubts = []
+    if (unknown := steps.share_unknown(draws[0], target)) > 0.01:
         doubts.append(f"in {unknown:.0%} of its rows the policy would do something unlike anything that was logged")
-    horizon = 1 / max(1 - gamma, 1e-9)
-    if not min(reward.min(), 0) * horizon * 1.05 <= value["value"] <= max(reward.max(), 0) * horizon * 1.05:
-        doubts.append("the fit has diverged: no policy could earn that")
-    if len(first) < 30:
-        doubts.append(f"it has only {len(first)} episodes to judge on")
-    earned = np.where(log.step_type == StepType.LAST, 0, reward) * gamma ** (np.arange(size) - first[episode])
+    horizon = 1.05 / (1 - gamma) if gamma < 1 else 10 * np.bincount(steps.episode).max()
+    if not all(min(reward.min(), 0) * horizon <= x["value"] <= max(reward.max(), 0) * horizon for x in estimates):
+        doubts.append("a fit has diverged: no policy could earn what it gives")
+    apart = max(logged["low"] - refitted["high"], refitted["low"] - logged["high"])
+    if steps.truncated <= 1 and apart > 0.05 * abs(logged["value"]):  # A log may stop within its last episode.
+        doubts.append("the fit misses the log's own return: the observation may lack something, such as the time")
+    if len(steps.first) < 30:
+        doubts.append(f"it has only {len(steps.first)} episodes to judge on")
     return {
-        "fqe": value,
-        "logged_fqe": fitted(taken)[0],
-        "logged": interval(np.bincount(episode, earned)),
+        "fqe": middle | {"low": min(x["low"] for x in estimates), "high": max(x["high"] for x in estimates)},
+        "logged_fqe": refitted,
+        "logged": logged,
         "rows": size,
-        "episodes": len(first),
+        "episodes": len(steps.first),
         **verdict(effective_size(row_weights), doubts),
     }
 
 
-def _features(observation: np.ndarray, action_width: int, discrete: bool, rows: int) -> Features:
-    """The inputs, a 1, and as many random ReLU units as the rows can pay for. Each discrete action has its own set."""
-    sets, width = (action_width, observation.shape[1]) if discrete else (1, observation.shape[1] + action_width)
-    if sets * (width + 1) > _MOST_WEIGHTS:
-        raise ValueError(f"{sets} actions and {width} features are too many for fitted Q evaluation")
-    units = np.clip(min(_MOST_WEIGHTS, rows // _ROWS_A_WEIGHT) // sets - width - 1, 0, _MOST_RANDOM)
-    mixing = np.random.default_rng(0).normal(size=(width + 1, units)) / np.sqrt(width + 1)
+class _Transitions:
+    """The rows whose outcome the log shows, in blocks that each took one discrete action, and so need one set."""
 
-    def features(index: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        x = np.column_stack([observation[index], *([] if discrete else [actions[index]]), np.ones(len(index))])
-        x = np.column_stack([x, np.maximum(x @ mixing, 0)])
-        return (actions[index][:, :, None] * x[:, None]).reshape(len(index), -1) if discrete else x
+    def __init__(self, log: Trajectory, action_width: int, gamma: float) -> None:
+        size, begins = len(log.reward), log.step_type == StepType.FIRST
+        self.first, self.episode = np.flatnonzero(begins), np.cumsum(begins) - 1
+        if len(self.first) < 2:
+            raise ValueError(f"an estimate needs at least 2 episodes; got {len(self.first)}")
+        self._observation, self._reward = log.observation.reshape(size, -1), log.reward
+        marks = log._replace(observation=np.arange(size), action=(), policy_info=(), discount=np.float32(log.discount))
+        marks = marks._replace(reward=np.float32(log.reward))
+        steps = to_transitions(tf.nest.map_structure(lambda x: tf.constant(np.append(x, x[:1])[None]), marks), 1.0)
+        if not (rows := np.flatnonzero(steps.weight)).size:
+            raise ValueError("every episode was cut short after one row, so the log never shows what an action led to")
+        self.truncated = len(self.first) - np.count_nonzero(steps.discount.numpy()[rows] == 0)
+        self._discount, self._after = gamma * steps.discount.numpy().astype(float), steps.next_observation.numpy()
 
-    return features
+        self._discrete = bool(np.issubdtype(log.action.dtype, np.integer))
+        self.taken = (
+            np.eye(action_width, dtype=np.float32)[log.action] if self._discrete else log.action.reshape(size, -1)
+        )
+        sets = log.action[rows] if self._discrete else np.zeros_like(rows)
+        self._blocks = [(k, block) for k in np.unique(sets) for block in _split(rows[sets == k])]
+        self._rows = np.concatenate([block for _, block in self._blocks])
+
+    def features(self, seed: int) -> Features:
+        return Features(self._observation, self.taken, self._discrete, len(self._rows), seed)
+
+    def fit(self, features: Features, policy: np.ndarray) -> tuple[Estimate, np.ndarray]:
+        """The policy's estimate, and each row's weight in it."""
+        shape = features.sets, features.size
+        system, earned = _RIDGE * np.eye(np.prod(shape)).reshape(shape + shape), np.zeros(shape)
+        for k, block in self._blocks:
+            now = features(block, self.taken)[0]
+            system[k, :, k] += now.T @ now
+            earned[k] += self._reward[block] @ now
+            for j, some, later, shares in _by_set(*features(self._after[block], policy)):
+                system[k, :, j] -= now[some].T @ (later * (shares * self._discount[block][some])[:, None])
+        begun = sum(shares.T @ x for x, shares in (features(block, policy) for block in _split(self.first)))
+        system = system.reshape(earned.size, -1)
+        weights = np.linalg.solve(system, earned.ravel()).reshape(shape)
+        reach = np.linalg.solve(system.T, np.ravel(begun)).reshape(shape)
+
+        def weights_and_errors(k: int, block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            now, later = features(block, self.taken)[0], features.values(self._after[block], policy, weights)
+            return now @ reach[k], self._reward[block] + self._discount[block] * later - now @ weights[k]
+
+        row_weights, errors = np.hstack([weights_and_errors(*each) for each in self._blocks])
+        values = np.concatenate([features.values(block, policy, weights) for block in _split(self.first)])
+        influences = values + np.bincount(self.episode[self._rows], row_weights * errors, len(values))
+        return interval(influences, values.mean()), row_weights
+
+    def share_unknown(self, features: Features, policy: np.ndarray) -> float:
+        """Of the rows: those where the policy's action has more leverage than any that was logged."""
+        grams = np.tile(_RIDGE * np.eye(features.size), [features.sets, 1, 1])
+        for k, block in self._blocks:
+            grams[k] += (x := features(block, self.taken)[0]).T @ x
+        inverses = np.linalg.inv(grams)
+
+        def leverage(block: np.ndarray, actions: np.ndarray) -> np.ndarray:
+            total = np.zeros(len(block))
+            for k, some, x, shares in _by_set(*features(block, actions)):
+                total[some] += shares**2 * np.sum(x @ inverses[k] * x, axis=1)
+            return total
+
+        tried, wanted = (np.concatenate([leverage(b, p) for _, b in self._blocks]) for p in (self.taken, policy))
+        return float(np.mean(wanted > tried.max() + 1e-9))
+
+
+def _by_set(x: np.ndarray, shares: np.ndarray) -> Iterator[tuple[Any, np.ndarray, np.ndarray, np.ndarray]]:
+    """Each set that is used, the rows that use it, and their features and shares. A greedy policy's rows use one."""
+    for k in np.flatnonzero(shares.any(axis=0)):
+        some = np.flatnonzero(shares[:, k])
+        yield k, some, x[some], shares[some, k]
+
+
+def _split(index: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(index, 1 + len(index) // _BLOCK)

@@ -84,8 +84,9 @@ class Log(Environment):
 
         if source is None:
             raise ValueError("Log needs a source, such as --gin_param=\"Log.source='log.csv'\"")
-        if time_limit not in (None, "none"):
+        if time_limit is not None and time_limit != "none":
             check_counts(1, time_limit=time_limit)
+            time_limit = int(time_limit)  # It may be NumPy's.
         check_fractions(holdout=holdout)
         roles = {"reward": reward, "episode": episode, "episode_start": episode_start, "terminal": terminal}
         roles |= {"timeout": timeout, "propensity": propensity, "time": time}

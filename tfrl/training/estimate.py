@@ -10,7 +10,6 @@ from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.evaluation.fitted_q import estimate_sequential
 from tfrl.faults import check_fractions
 from tfrl.logs import Log, learned
-from tfrl.policies.distributions import Gaussian
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.served import serve_rows
 from tfrl.trajectories import StepType
@@ -35,6 +34,8 @@ def estimate(
     defaults: dict[str, Any] = {}
     if folder is not None:
         schema = folder.read_schema()
+        if schema.bounds:  # A later log may go beyond the range of the one that the run learned from.
+            schema.bounds = [np.full(np.shape(schema.bounds[0]), end).tolist() for end in (-np.inf, np.inf)]
         defaults = {role: name for role, name in schema.names.items() if role != "final"}
         defaults |= {"observation": [column.name for column in schema.columns], "schema": schema}
     log = _read(source, defaults | columns)
@@ -57,8 +58,7 @@ def estimate(
             rows.action, rows.reward, log.propensity[fresh], target, features.reshape(len(features), -1)
         )
     else:
-        action = rows.action if log.schema.actions else Gaussian(log.action_spec()).to_unit(rows.action).numpy()
-        result = estimate_sequential(rows._replace(observation=features, action=action), target, gamma)
+        result = estimate_sequential(rows._replace(observation=features), target, gamma)
     return result | {"rows_learned_from": int(size - fresh.sum())}
 
 
@@ -90,7 +90,7 @@ def _fresh(folder: RunFolder, log: Log) -> np.ndarray:
 
 
 def _target(folder: RunFolder | None, log: Log, stored: np.ndarray) -> np.ndarray:
-    """The policy's chances [rows, A], or its continuous actions on the scale of ±1."""
+    """The policy's chances [rows, A], or its continuous actions."""
     actions, size = log.schema.actions, len(stored)
     if folder is None:
         if log.schema.mask_columns:
@@ -98,10 +98,11 @@ def _target(folder: RunFolder | None, log: Log, stored: np.ndarray) -> np.ndarra
             return allowed / allowed.sum(axis=1, keepdims=True)
         if actions:
             return np.broadcast_to(1 / len(actions), (size, len(actions)))
-        return np.random.default_rng(0).uniform(-1, 1, (size, log.action[0].size))
+        spec = log.action_spec()
+        return np.random.default_rng(0).uniform(spec.minimum, spec.maximum, (size, *log.action.shape[1:]))
     served = serve_rows(folder, log.schema, stored, ("action", "probabilities"))
     if not actions:
-        return Gaussian(log.action_spec()).to_unit(served["action"]).numpy()
+        return served["action"]
     if "probabilities" in served:
         return served["probabilities"]
     return (served["action"][:, None] == np.array(actions, served["action"].dtype)).astype(np.float32)

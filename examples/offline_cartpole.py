@@ -25,7 +25,6 @@ agents = {
     "cql": tfrl.agents.DqnAgent(
         *specs,
         encoder=tfrl.networks.VectorEncoder((64, 64), layer_norm=True),
-        n_step_update=1,
         target_update_period=50,
         conservative_weight=0.5,
     ),

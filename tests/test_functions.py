@@ -76,3 +76,18 @@ def test_a_whole_replay_is_read_outside_xla_which_would_compile_for_each_length(
     replay, compiler = ReplayBuffer(small_agent(Acrobot()).collect_data_spec, capacity=9), Compiler()
     compiler.step(tf.function(replay.gather_all))
     assert compiler.mode == "graph"
+
+
+def test_an_update_takes_arrays():
+    arrays, tensors = (small_agent(Acrobot(), n_step_update=1) for _ in range(2))
+    assert arrays.train(tf.nest.map_structure(np.asarray, EXPERIENCE)).loss == tensors.train(EXPERIENCE).loss
+
+
+def test_a_policy_that_draws_from_numpy_is_refused():
+    class Dice(tfrl.policies.Policy):
+        def _action(self, time_step, policy_state):
+            return tfrl.PolicyStep(tf.fill(tf.shape(time_step.reward), np.random.randint(3)))
+
+    env = Acrobot()
+    with pytest.raises(ValueError, match="Dice draws from NumPy"):
+        Dice(env.time_step_spec(), env.action_spec()).action(env.reset())

@@ -42,3 +42,15 @@ def test_conform_casts_lists_and_arrays_without_losing_precision():
 def test_conform_names_what_is_wrong(value, cause):
     with pytest.raises(ValueError, match=f"action must .*{cause}"):
         specs.conform(value, specs.TensorSpec([], tf.int64), "action", batch_size=3)
+
+
+def test_a_spec_made_from_another_keeps_its_bounds():
+    bounded = specs.BoundedTensorSpec([2], tf.float32, [0, -1], 0.5)
+    assert specs.BoundedTensorSpec.from_spec(bounded) == bounded
+
+
+def test_a_tuple_of_another_length_is_named():
+    with pytest.raises(ValueError, match="step/info must have the 1 parts"):
+        specs.conform(
+            tfrl.PolicyStep([1.0], (), ()), tfrl.PolicyStep(tf.TensorSpec([]), (), (tf.TensorSpec([]),)), "step"
+        )

@@ -1,9 +1,13 @@
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 
 import tfrl
+from tests.worlds import small_agent
+from tfrl.environments import CartPole
 from tfrl.state import Slots, Stateful
+from tfrl.trajectories import restart
 
 
 def test_variables_are_found_once_wherever_they_hide():
@@ -37,5 +41,29 @@ def test_keras_metrics_and_generators_are_state(tmp_path):
     tfrl.save_state(saved, tmp_path / "state.h5")
     tfrl.restore_state(restored := parts(), tmp_path / "state.h5")
     assert use(*restored) == use(*saved)
-    with pytest.raises(ValueError, match="holds no variables"):
-        tfrl.save_state({"nothing": 1}, tmp_path / "state.h5")
+    with pytest.raises(ValueError, match="int at iteration holds no variables"):
+        tfrl.save_state({"parts": saved, "iteration": 1}, tmp_path / "state.h5")
+
+
+def test_a_variable_that_keras_overlooks_is_refused():
+    encoder = keras.layers.Dense(3)
+    encoder.extra = [tf.Variable(1.0)]
+    with pytest.raises(ValueError, match="Dense's extra/0 is not among its weights"):
+        small_agent(CartPole(), encoder=encoder)
+
+
+@pytest.mark.parametrize("calls", [1, 12])
+def test_a_policy_that_has_acted_follows_an_adapted_or_restored_normalization(calls, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    step = restart(np.float32(50 + np.random.default_rng(0).normal(size=(40, 4))))
+    layers = [keras.layers.Normalization() for _ in range(2)]
+    adapted, restored = (small_agent(CartPole(), encoder=layer) for layer in layers)
+    for agent in [restored, adapted] * calls:
+        before = agent.policy.action(step).action
+    layers[0].adapt(step.observation)
+    tfrl.save_state(adapted, "~/state.h5")
+    tfrl.restore_state(restored, tmp_path / "state.h5")
+    expected = adapted.policy.serve(tf.constant(step.observation))["action"]
+    assert np.any(expected != before)
+    for agent in (adapted, restored):
+        np.testing.assert_array_equal(agent.policy.action(step).action, expected)

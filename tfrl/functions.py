@@ -1,7 +1,7 @@
 """Compiling the parts of a hand-written training loop."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfrl.execution import Compiler
 from tfrl.faults import FaultLog, python_errors
+from tfrl.state import Constants
 
 _ARRAYS = tf.Tensor, np.ndarray, np.generic
 _PATIENCE, _MOST_PROGRAMS = 10, 8
@@ -24,7 +25,7 @@ def function(python_function: Callable[..., Any], autograph: bool = True) -> Cal
     is_run = hasattr(owner, "compile_parts") and python_function.__name__ == "run"
     if is_run and owner.compile_parts():  # type: ignore[union-attr]
         return python_function
-    programs = _Programs(python_function, autograph)
+    programs = _Programs(python_function, autograph, owner)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
@@ -47,20 +48,35 @@ def compiled_when_repeated[Method: Callable[..., Any]](method: Method) -> Method
             return method(self, *args, **kwargs)
         name = f"_{method.__qualname__}"
         if name not in vars(self):
-            vars(self)[name] = _Programs(functools.partial(method, self), autograph=False)
+            vars(self)[name] = _Programs(functools.partial(method, self), autograph=False, owner=self)
         tensors: list[tf.Tensor] = []
         programs, layout = vars(self)[name], _layout((args, kwargs), tensors)
         if programs.worth_running(layout):
             return programs.run(layout, (args, kwargs), tensors)
-        return method(self, *args, **kwargs)
+        given, named = _filled((args, kwargs), tensors)
+        return method(self, *given, **named)
 
     return cast(Method, call)
+
+
+class Graph:
+    """One trace of `owner`'s function, for every batch size. XLA would compile anew, and keep, a program for each."""
+
+    def __init__(self, owner: Any, python_function: Callable[..., Any], signature: Any) -> None:
+        self._trace = functools.partial(tf.function, python_function, input_signature=signature, autograph=False)
+        self._constants = Constants(owner)
+
+    def __call__(self, *args: Any) -> Any:
+        if self._constants.changed():
+            self._traced = self._trace()
+        return self._traced(*args)
 
 
 class _Programs:
     """A function's compiled forms, one for each layout of its arguments."""
 
-    def __init__(self, python_function: Callable[..., Any], autograph: bool) -> None:
+    def __init__(self, python_function: Callable[..., Any], autograph: bool, owner: Any) -> None:
+        self._constants = Constants(owner)
         self._function, self._autograph, self._faults = python_function, autograph, FaultLog()
         self._compiled: dict[Any, Callable[[list[tf.Tensor]], Any]] = {}
         self._latest, self._streak = None, 0
@@ -74,6 +90,8 @@ class _Programs:
         return layout in self._compiled or (self._streak >= _PATIENCE and len(self._compiled) < _MOST_PROGRAMS)
 
     def run(self, layout: Any, arguments: Any, tensors: list[tf.Tensor]) -> Any:
+        if self._constants.changed():
+            self._compiled.clear()
         if layout not in self._compiled:
             self._compiled[layout] = self._compile(arguments, tensors)
         with python_errors():
@@ -83,12 +101,8 @@ class _Programs:
         return result
 
     def _compile(self, arguments: Any, tensors: list[tf.Tensor]) -> Callable[[list[tf.Tensor]], Any]:
-        leaves = tf.nest.flatten(arguments)
-
         def run(*tensors: tf.Tensor) -> tuple[Any, tf.Tensor]:
-            given = iter(tensors)
-            filled = [next(given) if isinstance(x, _ARRAYS) else x for x in leaves]
-            args, kwargs = tf.nest.pack_sequence_as(arguments, filled)
+            args, kwargs = _filled(arguments, tensors)
             return self.converted(*args, **kwargs), self._faults.clean()
 
         signature = [tf.TensorSpec(x.shape, x.dtype) for x in tensors]
@@ -96,6 +110,12 @@ class _Programs:
             traced: Any = Compiler(keeps_assertions=True).step(run, *signature)
         captured = traced.captured_inputs
         return lambda tensors: traced._call_flat(tensors, captured)  # Binding them would take as long as an update.
+
+
+def _filled(arguments: Any, tensors: Iterable[tf.Tensor]) -> Any:
+    """With those in the place of its arrays."""
+    given = iter(tensors)
+    return tf.nest.map_structure(lambda x: next(given) if isinstance(x, _ARRAYS) else x, arguments)
 
 
 def _layout(x: Any, tensors: list[tf.Tensor]) -> Any:

@@ -48,8 +48,8 @@ def without_python_draws[Method: Callable[..., Any]](method: Method) -> Method:
         before, count, result = positions(self), len(self.variables), method(self, *args)
         if positions(self) != before and len(self.variables) == count:  # Keras draws to build a layer.
             raise ValueError(
-                "the environment draws from NumPy or Python's random, which compiled code would do only once: "
-                "draw from the `random` stream that tfrl gives it"
+                f"{type(self).__name__} draws from NumPy or Python's random, which compiled code would do only once: "
+                "draw from a RandomStream, such as the `random` that tfrl gives an environment"
             )
         return result
 

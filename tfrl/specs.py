@@ -28,6 +28,11 @@ class BoundedTensorSpec(tf.TensorSpec):
         if np.any(self.minimum > self.maximum):
             raise ValueError(f"minimum {self.minimum} is above maximum {self.maximum}")
 
+    @classmethod
+    def from_spec(cls, spec: Any, name: str | None = None) -> BoundedTensorSpec:
+        bounds = getattr(spec, "minimum", None), getattr(spec, "maximum", None)
+        return cls(spec.shape, spec.dtype, *bounds, name or spec.name)
+
     def __eq__(self, other: Any) -> bool:
         return super().__eq__(other) and bool(np.all((self.minimum == other.minimum) & (self.maximum == other.maximum)))
 
@@ -116,7 +121,7 @@ def conform(values: Any, spec: Any, name: str, batch_size: int | None = None) ->
 
 
 def require_keys(values: Any, spec: Any, name: str) -> None:
-    """Names the place where a nest's dicts differ from the spec's."""
+    """Names the place where a nest's dicts or tuples differ from the spec's."""
     if isinstance(spec, Mapping):
         keys = sorted(values) if isinstance(values, Mapping) else None
         if keys != sorted(spec):
@@ -124,7 +129,9 @@ def require_keys(values: Any, spec: Any, name: str) -> None:
         for key in spec:
             require_keys(values[key], spec[key], f"{name}/{key}")
     elif isinstance(spec, tuple) and isinstance(values, tuple):
-        for field, value, part in zip(getattr(spec, "_fields", range(len(spec))), values, spec, strict=False):
+        if len(values) != len(spec):
+            raise ValueError(f"{name} must have the {len(spec)} parts of {spec}; got {len(values)}")
+        for field, value, part in zip(getattr(spec, "_fields", range(len(spec))), values, spec, strict=True):
             require_keys(value, part, f"{name}/{field}")
 
 

@@ -41,11 +41,42 @@ def refresh_constants(root: Any) -> bool:
 
     Returns whether any copy changed, and so whether what was traced before is stale too.
     """
-    layers = [layer for layer in layers_in(root) if isinstance(layer, keras.layers.Normalization) and layer.built]
+    layers = _normalizations(root)
     before = [(layer.mean, layer.variance) for layer in layers]
     for layer in layers:
         layer.finalize_state()
     return not all(np.array_equal(old, (x.mean, x.variance)) for old, x in zip(before, layers, strict=True))
+
+
+class Constants:
+    """Watches those copies under `root`, which `adapt` replaces too."""
+
+    def __init__(self, root: Any) -> None:
+        self._root = root
+        self._seen: list[tuple[keras.Layer, Any]] | None = None
+
+    def changed(self) -> bool:
+        """Since it was last asked. The first time, they have."""
+        if self._seen is not None and all(layer.mean is mean for layer, mean in self._seen):
+            return False
+        self._seen = [(layer, layer.mean) for layer in _normalizations(self._root)]
+        return True
+
+
+def refuse_unseen(root: Any) -> None:
+    """Keras 3 leaves a layer's plain `tf.Variable` out of its weights, and so would training and checkpoints."""
+    known = set(map(id, named_variables(root).values()))
+    for layer in layers_in(root):
+        for name, variable in named_variables(vars(layer)).items():
+            if id(variable) not in known:
+                raise ValueError(
+                    f"{type(layer).__name__}'s {name} is not among its weights, so it would be neither trained nor "
+                    "saved: make it with add_weight, and not as a tf.Variable"
+                )
+
+
+def _normalizations(root: Any) -> list[keras.Layer]:
+    return [layer for layer in layers_in(root) if isinstance(layer, keras.layers.Normalization) and layer.built]
 
 
 def _search(root: Any) -> Iterator[tuple[str, Any]]:

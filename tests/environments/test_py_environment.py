@@ -8,7 +8,7 @@ import tensorflow as tf
 import tfrl
 from tests.worlds import Constant, small_trainer, stacked
 from tfrl import time_step as ts
-from tfrl.environments import PyEnvironment, TFPyEnvironment
+from tfrl.environments import BanditPyEnvironment, PyEnvironment, TFPyEnvironment
 from tfrl.specs import ArraySpec, BoundedArraySpec
 
 
@@ -87,10 +87,10 @@ def test_copies_draw_apart_from_a_generator_that_a_simulator_holds():
     class Simulated(Countdown):
         def __init__(self):
             super().__init__(handle_auto_reset=True)
-            self.seed, self.world = 3, types.SimpleNamespace(rng=np.random.default_rng())
+            self.seed, self.world = 3, types.SimpleNamespace(rngs=[np.random.default_rng()])
 
         def _reset(self):
-            return ts.restart({"left": self.world.rng.integers(10**6, size=1)})
+            return ts.restart({"left": self.world.rngs[0].integers(10**6, size=1)})
 
     first, again = (TFPyEnvironment(Simulated(), 4).reset().observation["left"].numpy() for _ in range(2))
     assert len(np.unique(first)) == 4
@@ -104,3 +104,19 @@ def test_restoring_it_ends_the_episode_that_python_has_lost(tmp_path):
     tfrl.restore_state({"world": restored}, tmp_path / "state.h5")
     assert restored.current_time_step().is_last()
     assert restored.step([0]).is_first()
+
+
+def test_a_bandit_learns_in_a_loop_that_feeds_each_step_back():
+    class Lucky(BanditPyEnvironment):
+        def _observe(self):
+            return np.ones(1, np.float32)
+
+        def _apply_action(self, action):
+            return float(action == 1)
+
+    env = TFPyEnvironment(Lucky(tf.TensorSpec([1]), tfrl.specs.BoundedTensorSpec([], tf.int64, 0, 1)), 4)
+    agent, step = tfrl.agents.bandits.LinearUCBAgent(env.time_step_spec(), env.action_spec()), env.reset()
+    for _ in range(4):
+        chosen = agent.collect_policy.action(step)
+        agent.train(tfrl.trajectories.from_transition(step, chosen, step := env.step(chosen.action)))
+    assert step.reward.numpy().tolist() == [1] * 4

@@ -172,3 +172,15 @@ def test_the_uniform_policy_keeps_to_a_log_s_mask_and_a_forbidden_row_is_named()
     assert result["ips"]["value"] == pytest.approx(result["logged"]["value"])
     with pytest.raises(ValueError, match=r"row 1 .* took 'a', which its mask forbids"):
         tfrl.Log(logged(has_a=np.zeros(600)), "x", mask="has_*")
+
+
+def test_a_loaded_policy_checks_and_ends_episodes_as_the_live_one_does(tmp_path):
+    tfrl.export_policy(DqnAgent(SPEC, ACTIONS, fixed([1, 9, 3])).policy, tmp_path / "policy")
+    loaded = tfrl.load_policy(tmp_path)
+    step = restart(seen([0, 0, 0], [1, 0, 1]))._replace(step_type=tf.constant([2, 1]), discount=tf.constant([0.0, 1]))
+    assert (loaded.action(step).action.numpy().tolist(), loaded.action_spec) == ([4, 6], ACTIONS)
+    serve = loaded.model.signatures["serving_default"]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="negative entry"):
+        serve(**seen([-1, -1, 1]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="number of rows"):
+        serve(x=tf.zeros([1, 1]), mask=tf.ones([2, 3], tf.int32))

@@ -107,3 +107,11 @@ def test_the_user_s_files_beside_an_export_outlast_the_next(exported, tmp_path):
     export_policy(exported[0].policy, tmp_path, train_step=2)
     assert (tmp_path / "app.py").read_text() == "mine"
     assert tf.saved_model.load(tmp_path).get_train_step() == 2
+
+
+def test_keys_that_tensorflow_cannot_take_are_renamed(tmp_path):
+    keys = ["Q", "_h", "q", "self", "é"]
+    spec = specs.time_step_spec({key: tf.TensorSpec([1]) for key in keys})
+    export_policy(DqnAgent(spec, CartPole().action_spec()).policy, tmp_path / "policy")
+    inputs = tf.saved_model.load(tmp_path / "policy").signatures["serving_default"].structured_input_signature[1]
+    assert sorted(inputs) == ["Q", "x__", "x__h", "x_q", "x_self"]

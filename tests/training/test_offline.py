@@ -138,3 +138,31 @@ def test_a_run_goes_on_online_from_its_offline_checkpoint(tmp_path, small_logs):
     )
     assert experiment.train(tmp_path / "online", ["cql_cartpole"], bindings, steps=1020)["updates"] == 20
     assert experiment.evaluate(tmp_path / "online", 2, env="CartPole-v1")["episodes"] == 2
+
+
+def test_by_default_a_log_s_later_mistakes_do_not_count_against_an_action(tmp_path):
+    """Stopping at once pays 0.5. Going on three times pays 1, which the log's random play seldom does."""
+    plays = [[0], [0], [0], [0], [1, 0], [1, 0], [1, 1, 0], [1, 1, 1]]
+    rows = [
+        (t, action, {(0,): 0.5, (1, 1, 1): 1}.get(tuple(play[: t + 1]), 0), t == len(play) - 1)
+        for play in plays
+        for t, action in enumerate(play)
+    ]
+    table = dict(zip(("step", "action", "reward", "done"), zip(*rows, strict=True), strict=True))
+    log = tfrl.Log(table, "step", terminal="done", categorical="step")
+    agent = small_agent(log, q_network=DiscreteMeanQFunction, target_update_period=50)
+    with no_exports():
+        tfrl.Trainer(log, agent, tmp_path, progress=False).run(1500)
+    stop, go = agent.policy.serve(tf.constant([[1.0, 0, 0]]))["q_values"].numpy()[0]
+    assert go > stop == pytest.approx(0.5, abs=0.05)  # Sums of three rewards would give 0.25 for going on.
+
+
+def test_cloning_learns_from_truncated_rows_and_a_later_log_may_have_a_wider_range(tmp_path):
+    def table(seed, spread):
+        step, noise = np.arange(600) % 2, np.random.default_rng(seed).uniform(-spread, spread, 600)
+        return {"step": step, "action": 10 + step + noise, "reward": noise + 1, "cut": step == 1}
+
+    log = tfrl.Log(table(0, 0.2), "step", timeout="cut")
+    tfrl.Trainer(log, cloning(log), tmp_path, progress=False).run(1500)
+    assert tfrl.load_policy(tmp_path)({"step": 1.0}) == pytest.approx(11, abs=0.1)
+    assert tfrl.estimate(table(1, 0.3), tmp_path, gamma=0.5)["episodes"] == 300

@@ -20,13 +20,20 @@ class Bootstrap(Stateful):
     """n-step targets, on as many augmented views of each observation as the pipeline asks for."""
 
     def __init__(
-        self, observation_spec: Any, gamma: float, n_steps: int, augmentation: AugmentationPipeline | None, seed: int
+        self,
+        observation_spec: Any,
+        gamma: float,
+        n_steps: int | None,
+        augmentation: AugmentationPipeline | None,
+        seed: int,
     ) -> None:
+        n_steps, logged_steps = (3, 1) if n_steps is None else (n_steps, n_steps)
         check_counts(1, n_step_update=n_steps)
         check_fractions(gamma=gamma)
         if not isinstance(augmentation, AugmentationPipeline | None):
             raise ValueError(f"augmentation must be a pipeline, such as DrQPipeline([...], 2); got {augmentation!r}")
-        self.window, self._gamma, self.augmentation = n_steps + 1, gamma, augmentation or AugmentationPipeline()
+        self.window, self.logged_window = n_steps + 1, logged_steps + 1
+        self._gamma, self.augmentation = gamma, augmentation or AugmentationPipeline()
         for place, part in enumerate(self.augmentation.augmentations):
             part.default_seed(seed, f"augmentation {place}")
         if any(part.RANK == 4 for part in self.augmentation.augmentations) and any(
@@ -40,7 +47,7 @@ class Bootstrap(Stateful):
 
     def transitions(self, experience: Trajectory) -> Transition:
         """[K·B]: all of a batch's transitions, K times over."""
-        if experience.step_type.shape[1:] != [self.window]:
+        if experience.step_type.shape[1:] not in ([self.window], [self.logged_window]):
             raise ValueError(f"experience must be [B,{self.window}]; got {experience.step_type.shape}")
         return tf.nest.map_structure(self._repeated, to_n_step_transition(experience, self._gamma))
 

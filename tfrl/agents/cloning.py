@@ -17,7 +17,7 @@ from tfrl.policies.actor import ActorPolicy, SamplingPolicy
 from tfrl.policies.distributions import distribution_for
 from tfrl.policies.masks import Masks, Splitter
 from tfrl.seeding import seeded_layers
-from tfrl.trajectories import TimeStep, Trajectory
+from tfrl.trajectories import TimeStep, Trajectory, merge_time
 
 
 class BehavioralCloningAgent(Agent):
@@ -56,10 +56,11 @@ class BehavioralCloningAgent(Agent):
     def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean negative log-probability of the actions in windows [B,2]."""
         batch, masks = to_transitions(experience, gamma=1.0), self.policy.masks
+        real = tf.cast(~merge_time(experience.is_boundary()[:, :-1]), tf.float32)  # No next observation is needed.
         parameters = masks.lowered(self.model(masks.inputs(batch.observation), training=training), batch.observation)
         errors = -self.distribution.log_probability(parameters, batch.action)
-        loss = weighted_mean(errors if weights is None else tf.cast(weights, tf.float32) * errors, batch.weight)
-        return LossInfo(loss + penalties(self.model), {"errors": errors * batch.weight})
+        loss = weighted_mean(errors if weights is None else tf.cast(weights, tf.float32) * errors, real)
+        return LossInfo(loss + penalties(self.model), {"errors": errors * real})
 
     @compiled_when_repeated
     def train(self, experience: Trajectory, weights: Any = None) -> LossInfo:

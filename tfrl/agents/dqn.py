@@ -34,7 +34,8 @@ class DqnAgent(Agent):
         encoder: For a head given as a class. The default suits the observations.
         augmentation: A pipeline for the observations that it learns from. With a `DrQPipeline` this is DrQ.
         epsilon_greedy: ε, or a schedule of environment steps. The default falls from 1 to 0.05 over 10,000.
-        n_step_update: The rewards that a target sums before it bootstraps.
+        n_step_update: The rewards that a target sums before it bootstraps. The default is 3; but 1 from a log, as
+            longer sums would hold the logged policy's later mistakes against an action.
         target_update_tau: The share of the way that the target network moves. 1 is a hard update.
         target_update_period: Updates between those moves.
         gamma: The discount factor.
@@ -56,7 +57,7 @@ class DqnAgent(Agent):
         encoder: keras.Layer | None = None,
         augmentation: AugmentationPipeline | None = None,
         epsilon_greedy: float | Schedule | None = None,
-        n_step_update: int = 3,
+        n_step_update: int | None = None,
         target_update_tau: float = 1.0,
         target_update_period: int = 250,
         gamma: float = 0.99,
@@ -84,6 +85,7 @@ class DqnAgent(Agent):
             epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
         self._greedy = policy = GreedyPolicy(time_step_spec, action_spec, self.q_network, masks, cvar_alpha)
         super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), self._bootstrap.window)
+        self.log_sequence_length = self._bootstrap.logged_window
 
     def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean error over windows [B, n+1]. Double Q-learning is from van Hasselt et al. (2016)."""

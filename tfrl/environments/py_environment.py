@@ -4,6 +4,7 @@ import abc
 import copy
 import functools
 import inspect
+import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from tfrl.faults import check_counts
 from tfrl.seeding import derive_seed
 from tfrl.trajectories import TimeStep, restart
 
-_SEARCH_DEPTH = 3  # For generators, as in `self.world.weather.rng`.
+_SEARCH_DEPTH, _SEARCH_WIDTH = 3, 256  # For generators, as in `self.world.weather.rng` or `self.players[0].rng`.
 
 
 class PyEnvironment(abc.ABC):
@@ -54,10 +55,11 @@ class PyEnvironment(abc.ABC):
 
     def seed(self, seed: int) -> None:
         """Starts each random generator among its attributes, or theirs, again: copies differ, and a run repeats."""
-        for number, source in enumerate(_attributes(self, _SEARCH_DEPTH)):
+        kinds = np.random.Generator | np.random.RandomState | random.Random
+        for number, source in enumerate(x for x in _attributes(self, _SEARCH_DEPTH) if isinstance(x, kinds)):
             if isinstance(source, np.random.Generator):
                 source.bit_generator.state = type(source.bit_generator)([seed, number]).state
-            elif isinstance(source, np.random.RandomState | random.Random):
+            else:
                 source.seed(derive_seed(seed, str(number)) % 2**32)
 
     def render(self, mode: str = "rgb_array") -> np.ndarray:
@@ -160,7 +162,9 @@ class _PyMembers(Members):
 
 
 def _attributes(holder: Any, depth: int) -> Iterator[Any]:
+    """A container's are its first items."""
     if depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
-        for value in getattr(holder, "__dict__", {}).values():
+        values = holder if isinstance(holder, list | tuple | dict) else getattr(holder, "__dict__", {})
+        for value in itertools.islice(values.values() if isinstance(values, dict) else values, _SEARCH_WIDTH):
             yield value
             yield from _attributes(value, depth - 1)

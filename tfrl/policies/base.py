@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.faults import FaultLog, is_checking
-from tfrl.functions import compiled_when_repeated
+from tfrl.functions import Graph, compiled_when_repeated
 from tfrl.ops.sizes import rounded_up
 from tfrl.policies.masks import Masks
+from tfrl.seeding import without_python_draws
 from tfrl.state import Stateful
 from tfrl.trajectories import PolicyStep, TimeStep, restart
 
@@ -35,9 +36,7 @@ class Policy(Stateful, abc.ABC):
         self.policy_state_spec = policy_state_spec
         self.info_spec = info_spec
         self._faults = FaultLog()
-        # One graph for every batch size. XLA would compile anew, and keep, a program for each.
-        signature = specs.batched((time_step_spec, policy_state_spec))
-        self._graph = tf.function(self._action, input_signature=signature, autograph=False)
+        self._graph = Graph(self, self._checked_action, specs.batched((time_step_spec, policy_state_spec)))
 
     def get_initial_state(self, batch_size: int) -> Any:
         return () if self.policy_state_spec == () else specs.zeros(self.policy_state_spec, batch_size)
@@ -57,6 +56,10 @@ class Policy(Stateful, abc.ABC):
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
         """What an export answers: `action`, and whatever else the policy can tell."""
         return {"action": self._action(restart(observation), ()).action}
+
+    @without_python_draws
+    def _checked_action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
+        return self._action(time_step, policy_state)
 
     @abc.abstractmethod
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep: ...

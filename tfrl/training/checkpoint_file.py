@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import h5py
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -29,16 +30,18 @@ Variables = dict[str, tf.Variable]
 
 def save_state(part: Any, path: str | Path) -> None:
     """Writes all the state of an agent, another part, or a dict of parts, to one file. It may replace such a file."""
-    if (path := Path(path)).exists() and not read_header(path):
+    if (path := Path(path).expanduser()).exists() and not read_header(path):
         raise FileExistsError(f"{path} exists, and is not a checkpoint: choose another name, or delete it")
-    if not (variables := named_variables(part)):
-        raise ValueError(f"this {type(part).__name__} holds no variables that could be saved")
-    write(path, variables, {})
+    for place, each in keras.tree.flatten_with_path(part):
+        if not named_variables(each):
+            where = f" at {'/'.join(map(str, place))}" if place else ""
+            raise ValueError(f"the {type(each).__name__}{where} holds no variables that could be saved")
+    write(path, named_variables(part), {})
 
 
 def restore_state(part: Any, path: str | Path) -> None:
-    """Loads what `save_state` wrote into a part that was just made, with the same arguments."""
-    restore(Path(path), named_variables(part))
+    """Loads what `save_state` wrote into a part that was made with the same arguments."""
+    restore(Path(path).expanduser(), named_variables(part))
     refresh_constants(part)
     for each in tf.nest.flatten(part):
         if isinstance(each, Environment):

@@ -38,9 +38,10 @@ def score(
     """
     folder = RunFolder(root_dir)
     schema = folder.read_schema()
-    if output is not None and Path(output).suffix.lower() not in (".csv", ".parquet", ".pq"):
+    output = None if output is None else Path(output).expanduser()
+    if output is not None and output.suffix.lower() not in (".csv", ".parquet", ".pq"):
         raise ValueError(f"the output's name must end in .csv or .parquet; got {output}")
-    if output is not None and (Path(output).exists() or not Path(output).parent.is_dir()):
+    if output is not None and (output.exists() or not output.parent.is_dir()):
         raise FileExistsError(
             f"{output} must be a new file in a folder that exists: earlier decisions are never replaced"
         )
@@ -67,8 +68,8 @@ def score(
         decision_id=[f"{batch}-{row}" for row in range(len(stored))], **served
     )
     if output is not None:
-        with written_whole(Path(output)) as file:
-            if Path(output).suffix.lower() in (".parquet", ".pq"):
+        with written_whole(output) as file:
+            if output.suffix.lower() in (".parquet", ".pq"):
                 table.to_parquet(file, index=False)
             else:
                 texts = {

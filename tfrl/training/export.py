@@ -1,5 +1,6 @@
 """A policy as a SavedModel that needs nothing but TensorFlow."""
 
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from tfrl import specs
 from tfrl.environments import Environment
 from tfrl.evaluation import Rollouts
 from tfrl.execution import Compiler
+from tfrl.faults import check
 from tfrl.files import MARK, folder_written_whole, refuse_foreign, refuse_newer
 from tfrl.logs.schema import RawPolicy, Schema
 from tfrl.policies import Policy
@@ -30,7 +32,7 @@ def export_policy(
 
     `train_step` and the numbers or strings in `metadata` come back from `get_train_step` and `get_metadata`.
     """
-    if (path := Path(path)).is_file() or (any(path.glob("*")) and not (path / "saved_model.pb").exists()):
+    if (path := Path(path).expanduser()).is_file() or (any(path.glob("*")) and not (path / "saved_model.pb").exists()):
         raise FileExistsError(f"{path} exists, and is not a SavedModel, so the export will not replace it")
     if path.suffix.lower() in (".onnx", ".keras", ".h5", ".pb", ".zip"):
         raise ValueError(f"an export is a SavedModel's folder or a .tflite file, so it cannot be called {path.name}")
@@ -39,6 +41,8 @@ def export_policy(
 
 
 def _write(policy: Policy, path: Path, train_step: int, metadata: Mapping[str, Any] | None) -> None:
+    if policy.policy_state_spec != ():
+        raise ValueError("only a feed-forward policy can be exported, and this one has a state")
     about = {"about": MARK, "format_version": FORMAT_VERSION, "actions": _describe_actions(policy.action_spec)}
     if taken := about.keys() & (metadata or {}).keys():
         raise ValueError(f"the metadata key {taken.pop()!r} is tfrl's own: choose another")
@@ -65,7 +69,7 @@ def export_run(
 ) -> None:
     """A run's export. With a log's schema it takes and gives the log's own values, and lists the actions in order."""
     metadata = {"seed": seed, **({"action_names": schema.actions} if schema and schema.actions else {})}
-    policy, path = RawPolicy(policy, schema) if schema else policy, Path(path or folder.policy)
+    policy, path = RawPolicy(policy, schema) if schema else policy, Path(path or folder.policy).expanduser()
     if path.suffix == ".tflite":
         export_litert(policy, path)
     elif path.resolve() == folder.policy.resolve() and folder.checkpoints.exists():  # It is the run's, even if damaged.
@@ -101,6 +105,12 @@ def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Cal
     return model, observation_spec, serve
 
 
+def discrete_bounds(model: Any) -> list[int]:
+    """A loaded export's lowest and highest action, if that is one integer."""
+    found = re.fullmatch(r"\[\] from (-?\d+) to (-?\d+)", model.get_metadata()["actions"].numpy().decode())
+    return [int(bound) for bound in found.groups()] if found else []
+
+
 def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
     """Loads an export and plays fresh episodes through its `serving_default`, as a server's clients would."""
     model, _, serve = load_export(path, environment.observation_spec())
@@ -118,7 +128,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return tf.function(function, input_signature=signature, autograph=False)
 
     def action(time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
-        served = policy.serve(time_step.observation)
+        served = _served(policy, time_step.observation)
         info = [served[field] for field in getattr(policy.info_spec, "_fields", ())]
         return PolicyStep(served["action"], (), type(policy.info_spec)(*info))
 
@@ -126,7 +136,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return {"action": module.action(tf.nest.pack_sequence_as(step_spec, tensors), ()).action}
 
     def serve(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
-        return policy.serve(tf.nest.pack_sequence_as(step_spec.observation, tensors))
+        return _served(policy, tf.nest.pack_sequence_as(step_spec.observation, tensors))
 
     step_spec = policy.time_step_spec
     flat_step = [leaf for field, spec in step_spec._asdict().items() for leaf in named_inputs(spec, field).values()]
@@ -145,6 +155,15 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
     }
     module.model_variables = list(policy.variables.values())
     return module, signatures
+
+
+def _served(policy: Policy, observation: Any) -> dict[str, tf.Tensor]:
+    """With the checks that a live policy's `action` makes."""
+    first, *others = (tf.shape(part)[0] for part in tf.nest.flatten(observation))
+    if others:
+        check(tf.stack(others) == first, "the parts of the observation differ in their number of rows")
+    policy.masks.require_choice(observation, excused=tf.constant(True))
+    return policy.serve(observation)
 
 
 def _describe(inputs: dict[str, tf.TensorSpec]) -> str:

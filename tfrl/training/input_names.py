@@ -12,11 +12,14 @@ from tfrl import specs
 
 
 def named_inputs(spec: Any, *prefix: str) -> dict[str, tf.TensorSpec]:
-    """Batched specs in `tf.nest` order, each named by its path. TensorFlow needs names that Python would accept."""
-    named = {}
+    """Batched specs in `tf.nest` order, each named by its path.
+
+    TensorFlow needs names that a method's arguments could have, that begin with a letter, and differ in more than case.
+    """
+    named: dict[str, tf.TensorSpec] = {}
     for path, leaf in keras.tree.flatten_with_path(specs.batched(specs.plain(spec))):
         name = re.sub(r"\W", "_", "_".join(map(str, (*prefix, *path))), flags=re.ASCII)
-        while not name.isidentifier() or keyword.iskeyword(name) or name in named:
+        while not name[:1].isalpha() or keyword.iskeyword(name) or name.lower() in ("self", *map(str.lower, named)):
             name = f"x_{name}"
         named[name] = tf.TensorSpec(leaf.shape, leaf.dtype, name)
     return named

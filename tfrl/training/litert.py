@@ -22,7 +22,7 @@ def require_suffix(path: Path) -> None:
 
 def export_litert(policy: Policy, path: str | Path) -> None:
     """Writes the `.tflite` file at `path`. Its `serving_default` is the SavedModel's, with float32 for float64."""
-    require_suffix(path := Path(path))
+    require_suffix(path := Path(path).expanduser())
     refuse_foreign(path)
     spec = policy.time_step_spec.observation
     inputs = [

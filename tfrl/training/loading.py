@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.policies import Policy
-from tfrl.training.export import load_export
+from tfrl.training.export import discrete_bounds, load_export
 from tfrl.trajectories import PolicyStep, TimeStep
 
 
@@ -27,7 +27,10 @@ class LoadedPolicy(Policy):
     def __init__(self, path: Path) -> None:
         self.model, observation_spec, self._serve = load_export(path)
         output = self.model.signatures["serving_default"].structured_outputs["action"]
-        super().__init__(specs.time_step_spec(observation_spec), tf.TensorSpec(output.shape[1:], output.dtype))
+        action_spec = tf.TensorSpec(output.shape[1:], output.dtype)
+        if bounds := discrete_bounds(self.model):
+            action_spec = specs.BoundedTensorSpec([], output.dtype, min(bounds), max(bounds))
+        super().__init__(specs.time_step_spec(observation_spec), action_spec)
 
     def __call__(self, observation: Any) -> Any:
         spec = self.time_step_spec.observation
@@ -41,7 +44,10 @@ class LoadedPolicy(Policy):
         return self._serve(specs.conform(_like(spec, observation), spec, "observation"))
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
-        return PolicyStep(self._serve(time_step.observation)["action"], policy_state)
+        action = self._serve(time_step.observation)["action"]
+        if hasattr(self.action_spec, "minimum"):  # At an episode's end a mask may be empty, and any action will do.
+            action = tf.where(time_step.is_last(), tf.maximum(action, self.action_spec.minimum), action)
+        return PolicyStep(action, policy_state)
 
 
 def _like(spec: Any, observation: Any) -> Any:

@@ -34,11 +34,7 @@ class LogFeed(Feed):
             raise ValueError(f"{type(agent).__name__} learns only from its own actions, so it cannot learn from a log")
         if agent.on_policy and environment.sequential:
             raise ValueError(f"{type(agent).__name__} is a bandit agent, and this log has episodes")
-        self._schema, self._rows, self._shape = (
-            environment.schema,
-            environment.learned_rows,
-            agent.train_sequence_length,
-        )
+        self._schema, self._rows, self._shape = environment.schema, environment.learned_rows, agent.log_sequence_length
         self._in_order = agent.on_policy
         self.batch_size = batch_size if self._in_order else replicas.current().share(batch_size, "batch_size")
         stored = tf.TensorSpec(environment.observation.shape[1:], environment.observation.dtype)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfrl import specs
 from tfrl.agents.base import Agent, LossInfo
 from tfrl.faults import LARGEST, check, check_finite, is_fatal
-from tfrl.functions import compiled_when_repeated
+from tfrl.functions import Graph, compiled_when_repeated
 from tfrl.policies.bandit import BanditPolicy
 from tfrl.policies.linear import LinearPolicy
 from tfrl.trajectories import Trajectory
@@ -24,13 +24,14 @@ class BanditAgent[PolicyType: BanditPolicy](Agent):
     def __init__(self, policy: PolicyType) -> None:
         super().__init__(policy, policy, train_sequence_length=1)
         self._row_spec = self.time_step_spec.observation, tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.float64)
-        self._graph = tf.function(self._counted, input_signature=specs.batched(self._row_spec), autograph=False)
+        self._graph = Graph(self, self._counted, specs.batched(self._row_spec))
 
     @compiled_when_repeated
     def train(self, experience: Trajectory) -> LossInfo:
         """Learns from trajectories [B] or [B,T], as one update."""
         rows = experience.observation, experience.action, experience.reward
-        sound = check(~tf.convert_to_tensor(experience.is_boundary()), "a bandit agent needs a bandit environment")
+        between = experience.is_boundary() & ~experience.is_last()  # A bandit's own steps may go from LAST to LAST.
+        sound = check(~tf.convert_to_tensor(between), "a bandit agent needs a bandit environment")
         if len(getattr(experience.reward, "shape", ())) == 2:
             rows = keras.tree.map_structure(lambda x: tf.reshape(x, tf.concat([[-1], tf.shape(x)[2:]], 0)), rows)
         return self._checked(*rows, sound)

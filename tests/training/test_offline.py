@@ -7,7 +7,7 @@ import tfrl
 from tests.worlds import EXPERIENCE, no_exports, run_again, small_agent, snapshot
 from tfrl.agents import BehavioralCloningAgent, PPOAgent, SacAgent
 from tfrl.agents.conservative import continuous_penalty
-from tfrl.environments import Acrobot
+from tfrl.environments import Acrobot, GymnasiumEnvironment
 from tfrl.logs import learned
 from tfrl.networks import ContinuousQRQFunction, DiscreteMeanQFunction, DiscreteQRQFunction, VectorEncoder
 from tfrl.policies.distributions import SquashedGaussian
@@ -166,3 +166,15 @@ def test_cloning_learns_from_truncated_rows_and_a_later_log_may_have_a_wider_ran
     tfrl.Trainer(log, cloning(log), tmp_path, progress=False).run(1500)
     assert tfrl.load_policy(tmp_path)({"step": 1.0}) == pytest.approx(11, abs=0.1)
     assert tfrl.estimate(table(1, 0.3), tmp_path, gamma=0.5)["episodes"] == 300
+
+
+def test_an_environment_s_discrete_observation_is_a_category(tmp_path):
+    env = GymnasiumEnvironment("FrozenLake-v1")
+    state = np.random.default_rng(0).integers(15, size=1000)
+    table = {"observation": state, "action": state * 7 % 4, "reward": state % 2, "done": np.arange(1000) % 5 == 4}
+    log = tfrl.Log(table, terminal="done", like=env)
+    assert log.observation_spec().shape == [15]
+    tfrl.Trainer(log, cloning(log), tmp_path, eval_environment=env, final_episodes=2, progress=False).run(500)
+    np.testing.assert_array_equal(tfrl.load_policy(tmp_path).serve(np.arange(16))["action"][:15], np.arange(15) * 7 % 4)
+    result = tfrl.estimate(table, tmp_path, include_learned=True)
+    assert result["fqe"]["value"] == pytest.approx(result["logged_fqe"]["value"])

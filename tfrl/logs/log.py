@@ -18,7 +18,7 @@ from tfrl.faults import LARGEST, check_counts, check_fractions
 from tfrl.logs import learned
 from tfrl.logs.episodes import Steps, steps_of
 from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments
-from tfrl.logs.schema import Schema
+from tfrl.logs.schema import Schema, is_discrete
 from tfrl.trajectories import StepType, TimeStep, Trajectory, restart
 
 Names = str | Sequence[str]
@@ -99,6 +99,8 @@ class Log(Environment):
         observation, action, mask, categorical = (
             [x] if isinstance(x, str) else list(x) for x in (observation, action, mask, categorical)
         )
+        if like and is_discrete(like.observation_spec()):
+            categorical += observation
         named = {role: name for role, name in roles.items() if name is not None}
         readers = Observations(observation, categorical, schema, mask), Actions(action, categorical, *declared)
         text = [*categorical, *(c.name for c in (schema.columns if schema else ()) if c.vocabulary is not None)]

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,8 @@ class Schema:
             ]
             if [column.width for column in columns] == [column.width for column in self.columns]:
                 return dataclasses.replace(self, columns=columns, array=None)
+        if is_discrete(spec) and all(re.fullmatch(r"-?\d+", word) for word in self.columns[0].vocabulary or ()):
+            text = False
         if text or not isinstance(spec, tf.TensorSpec) or spec.shape.num_elements() != width:
             have = f"{width} values{', some of them text' if text else ''}"
             raise ValueError(f"the log's observation has {have}, and the environment's is {specs.batched(spec)}")
@@ -104,11 +107,13 @@ class Schema:
 
     def stored(self, raw: Any) -> tf.Tensor:
         """[B,D], from what the export takes."""
-        if self.array:
+        if self.array and self.columns[0].vocabulary is None:
             return raw if self.is_image else tf.reshape(tf.cast(raw, tf.float32), [-1, len(self.mean)])
+        raw = {self.columns[0].name: raw} if self.array else raw
 
-        def index(text: tf.Tensor, vocabulary: list[str]) -> tf.Tensor:
-            found = tf.equal(tf.strings.strip(text)[:, None], vocabulary)
+        def index(x: tf.Tensor, vocabulary: list[str]) -> tf.Tensor:
+            x, words = (x, list(map(int, vocabulary))) if self.array else (tf.strings.strip(x), vocabulary)
+            found = tf.equal(x[:, None], tf.constant(words, x.dtype))
             return tf.reduce_max(tf.where(found, np.arange(len(vocabulary), dtype=np.float32), -1.0), axis=1)
 
         parts = [
@@ -120,6 +125,8 @@ class Schema:
     def raw(self, stored: np.ndarray) -> Any:
         """The inverse of `stored`."""
         if self.array:
+            if ids := [int(word) for word in self.columns[0].vocabulary or ()]:
+                stored = np.array([*ids, max(ids) + 1])[stored.astype(int)]
             return tf.cast(stored.reshape(-1, *self.array[0]), self.array[1])
         parts = {column.name: (column, stored[:, span].reshape(-1, *column.shape)) for column, span in self._spans()}
         return {
@@ -166,6 +173,11 @@ class Schema:
     def _spans(self) -> list[tuple[Column, slice]]:
         ends = np.cumsum([column.width for column in self.columns], dtype=int).tolist()
         return [(column, slice(end - column.width, end)) for column, end in zip(self.columns, ends, strict=True)]
+
+
+def is_discrete(spec: Any) -> bool:
+    """Whether an environment's observation is one number that names its state."""
+    return isinstance(spec, specs.BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
 
 
 class RawPolicy(Policy):

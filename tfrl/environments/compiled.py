@@ -70,16 +70,7 @@ class CompiledEnvironment(Environment):
     @without_python_draws
     def simulate(self, action: Any) -> TimeStep:
         restarts = self.current_time_step().is_last()
-        state = self.state()
-        layout = _layout(state)
-        outcome = self.transition(state, action, self._random)
-        if not (isinstance(outcome, tuple | list) and len(outcome) == 3):
-            raise ValueError("transition must return three things: the state, the reward, and whether it terminated")
-        state, reward, terminated = outcome
-        if _layout(state) != layout:
-            raise ValueError(f"transition must give a state like initial_state's, {layout}; got {_layout(state)}")
-        reward = specs.conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
-        terminated = specs.conform(terminated, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
+        state, reward, terminated = self._checked_transition(self.state(), action, self._random)
         elapsed = tf.where(restarts, tf.zeros_like(self._elapsed), self._elapsed + 1)
         observation = self._enter(select(restarts, self.initial_state(self._random), state), elapsed)
         ended = terminated if self.time_limit is None else terminated | (elapsed >= self.time_limit)
@@ -89,6 +80,17 @@ class CompiledEnvironment(Environment):
             discount=tf.where(terminated & ~restarts, 0.0, 1.0),
             observation=observation,
         )
+
+    def _checked_transition(self, state: Any, action: Any, random: RandomStream) -> tuple[Any, tf.Tensor, tf.Tensor]:
+        layout = _layout(state)
+        outcome = self.transition(state, action, random)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 3):
+            raise ValueError("transition must return three things: the state, the reward, and whether it terminated")
+        state, reward, terminated = outcome
+        if _layout(state) != layout:
+            raise ValueError(f"transition must give a state like initial_state's, {layout}; got {_layout(state)}")
+        reward = specs.conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
+        return state, reward, specs.conform(terminated, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
 
     def _enter(self, state: Any, elapsed: tf.Tensor) -> Any:
         self._state.write(state)

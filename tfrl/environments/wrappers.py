@@ -11,7 +11,7 @@ from tfrl.faults import check_counts
 from tfrl.images import channels_last, frames_first
 from tfrl.policies.masks import Masks
 from tfrl.seeding import RandomStream
-from tfrl.specs import BoundedTensorSpec, conform
+from tfrl.specs import BoundedTensorSpec
 from tfrl.trajectories import TimeStep, restart, select
 
 
@@ -95,9 +95,7 @@ class ActionRepeat(CompiledEnvironment):
     def transition(self, state: Any, action: Any, random: RandomStream) -> tuple[Any, tf.Tensor, tf.Tensor]:
         def once(inner: Any, elapsed: tf.Tensor, total: tf.Tensor, terminated: tf.Tensor) -> tuple[Any, ...]:
             going = ~terminated & (elapsed < (self.environment.time_limit or tf.int64.max))
-            moved, reward, ends = self.environment.transition(inner, action, random)
-            reward = conform(reward, tf.TensorSpec([]), "the reward", self.batch_size)
-            ends = conform(ends, tf.TensorSpec([], tf.bool), "terminated", self.batch_size)
+            moved, reward, ends = self.environment._checked_transition(inner, action, random)
             return (
                 select(going, moved, inner),
                 elapsed + 1,

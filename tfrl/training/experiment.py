@@ -19,7 +19,7 @@ from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.logs.schema import EncodedEnvironment
 from tfrl.state import refresh_constants
-from tfrl.training import checkpoint_file, checkpoints, config, shipped
+from tfrl.training import checkpoint_file, checkpoints, config, shipped, starting
 from tfrl.training.bindings import Name, never_named, refuse_changes, refuse_idle, stored_values, values
 from tfrl.training.distribution import Replicas, make_strategy
 from tfrl.training.export import export_run, score_export
@@ -66,9 +66,8 @@ class Run:
 
     def build(self, root_dir: str | Path) -> Trainer:
         self._prepare()
-        # Once begun, a run has its own copy of the schema, so the folder that it started from may go.
-        folders = map(RunFolder, [root_dir, self.start_from] if self.start_from else [])
-        schema, options = next((folder.read_schema() for folder in folders if folder.schema.exists()), None), {}
+        folder = starting.with_schema(root_dir, self.start_from)
+        schema, options = folder.read_schema() if folder else None, {}
         if self.log is None:
             environment = self.make_environment()
             environment = EncodedEnvironment(environment, schema) if schema else environment

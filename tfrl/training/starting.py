@@ -22,17 +22,22 @@ def take_agent(agent: Agent, source: str | Path) -> None:
     checkpoint_file.restore(path, agent.variables, "agent", without=fresh)
 
 
+def with_schema(root_dir: str | Path, source: str | Path | None) -> RunFolder | None:
+    """Once begun, a run has its own copy of the schema, so the folder that it started from may go."""
+    folders = map(RunFolder, [root_dir, source] if source else [root_dir])
+    return next((folder for folder in folders if folder.schema.exists()), None)
+
+
 def take_scales(schema: Schema | None, root_dir: str | Path, source: str | Path) -> None:
     """Has `schema` standardise observations as the weights expect: not at all, if they learned in an environment."""
-    folders = [folder for folder in map(RunFolder, (root_dir, source)) if folder.schema.exists()]
-    if not folders:
+    if (folder := with_schema(root_dir, source)) is None:
         if schema:
             schema.mean, schema.deviation = [0.0] * len(schema.mean), [1.0] * len(schema.mean)
         return
-    earlier = folders[0].read_schema()
+    earlier = folder.read_schema()
     if schema is None or _meaning(schema) != _meaning(earlier):
         raise ValueError(
-            f"{folders[0].root} learned from a log, whose columns and actions this run lacks: "
+            f"{folder.root} learned from a log, whose columns and actions this run lacks: "
             "give Log that run's schema, or use Run.start_from with the tfrl command, which translates them"
         )
     schema.mean, schema.deviation = earlier.mean, earlier.deviation

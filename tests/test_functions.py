@@ -89,5 +89,7 @@ def test_a_policy_that_draws_from_numpy_is_refused():
             return tfrl.PolicyStep(tf.fill(tf.shape(time_step.reward), np.random.randint(3)))
 
     env = Acrobot()
-    with pytest.raises(ValueError, match="Dice draws from NumPy"):
-        Dice(env.time_step_spec(), env.action_spec()).action(env.reset())
+    act = Dice(env.time_step_spec(), env.action_spec()).action
+    for call in (act, tfrl.function(act)):
+        with pytest.raises(ValueError, match="Dice draws from NumPy"):
+            call(env.reset())

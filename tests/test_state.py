@@ -46,9 +46,12 @@ def test_keras_metrics_and_generators_are_state(tmp_path):
 
 
 def test_a_variable_that_keras_overlooks_is_refused():
-    encoder = keras.layers.Dense(3)
+    encoder = keras.Sequential([keras.layers.Dense(3)])
+    encoder.compile("adam", "mse", metrics=["mae"])
+    encoder.train_on_batch(np.ones([2, 4]), np.ones([2, 3]))
+    small_agent(CartPole(), encoder=encoder)
     encoder.extra = [tf.Variable(1.0)]
-    with pytest.raises(ValueError, match="Dense's extra/0 is not among its weights"):
+    with pytest.raises(ValueError, match="Sequential's extra/0 is not among its weights"):
         small_agent(CartPole(), encoder=encoder)
 
 

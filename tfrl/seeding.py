@@ -42,10 +42,10 @@ def without_python_draws[Method: Callable[..., Any]](method: Method) -> Method:
         return pickle.dumps((own, np.random.get_state(), random.getstate()))
 
     @functools.wraps(method)
-    def checked(self: Any, *args: Any) -> Any:
+    def checked(self: Any, *args: Any, **kwargs: Any) -> Any:
         if tf.executing_eagerly() or replicas.current().count > 1:  # Other replicas' threads may be drawing.
-            return method(self, *args)
-        before, count, result = positions(self), len(self.variables), method(self, *args)
+            return method(self, *args, **kwargs)
+        before, count, result = positions(self), len(self.variables), method(self, *args, **kwargs)
         if positions(self) != before and len(self.variables) == count:  # Keras draws to build a layer.
             raise ValueError(
                 f"{type(self).__name__} draws from NumPy or Python's random, which compiled code would do only once: "

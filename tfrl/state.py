@@ -67,6 +67,8 @@ def refuse_unseen(root: Any) -> None:
     """Keras 3 leaves a layer's plain `tf.Variable` out of its weights, and so would training and checkpoints."""
     known = set(map(id, named_variables(root).values()))
     for layer in layers_in(root):
+        helpers = parts_of(vars(layer), keras.Metric | keras.optimizers.Optimizer)  # Such as `compile` leaves.
+        known |= set(map(id, named_variables(helpers).values()))
         for name, variable in named_variables(vars(layer)).items():
             if id(variable) not in known:
                 raise ValueError(

@@ -76,9 +76,11 @@ def test_a_fit_is_doubted_without_the_time_or_with_no_end():
     assert "diverged" in " ".join(estimate(rows, **endless, gamma=1)["doubts"])
 
 
-def test_no_wrong_answer_is_supported_far_from_the_logged_policy():
-    for result in cartpole_trials(20):
-        assert not result["supported"] or result["fqe"]["low"] <= 100 <= result["fqe"]["high"]
+def test_far_from_the_logged_policy_the_interval_widens_and_no_wrong_answer_is_supported():
+    results = cartpole_trials(40)
+    wrong = [x for x in results if not x["fqe"]["low"] <= 100 <= x["fqe"]["high"]]
+    assert len(wrong) <= 2
+    assert not any(x["supported"] for x in wrong)
 
 
 @pytest.mark.skipif(not OPEN_BANDIT.exists(), reason="TFRL_DATA must name a folder with the Open Bandit sample")

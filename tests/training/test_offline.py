@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from scipy import special
@@ -172,7 +173,8 @@ def test_an_environment_s_discrete_observation_is_a_category(tmp_path):
     env = GymnasiumEnvironment("FrozenLake-v1")
     state = np.random.default_rng(0).integers(15, size=1000)
     table = {"observation": state, "action": state * 7 % 4, "reward": state % 2, "done": np.arange(1000) % 5 == 4}
-    log = tfrl.Log(table, terminal="done", like=env)
+    pd.DataFrame(table).astype({"observation": float}).to_csv(tmp_path / "log.csv")
+    log = tfrl.Log(tmp_path / "log.csv", terminal="done", like=env)
     assert log.observation_spec().shape == [15]
     tfrl.Trainer(log, cloning(log), tmp_path, eval_environment=env, final_episodes=2, progress=False).run(500)
     np.testing.assert_array_equal(tfrl.load_policy(tmp_path).serve(np.arange(16))["action"][:15], np.arange(15) * 7 % 4)

@@ -27,7 +27,6 @@ class Agent(Stateful, abc.ABC):
         policy: What is evaluated and exported.
         collect_policy: What gathers experience.
         train_sequence_length: T, in the [B,T] experience that `train` takes. An on-policy agent takes others too.
-        log_sequence_length: T, when the experience is a log's.
         train_step_counter: Updates made so far.
         diagnostics: The keys of the scalars in `LossInfo.extra`, which are logged.
         on_policy: Whether it learns from the latest steps only, and not from a replay.
@@ -42,11 +41,16 @@ class Agent(Stateful, abc.ABC):
         if keras.config.dtype_policy().compute_dtype == "bfloat16":
             bfloat16.keep_sums_apart()
         self.policy, self.collect_policy = policy, collect_policy
-        self.train_sequence_length = self.log_sequence_length = train_sequence_length
+        self.train_sequence_length = train_sequence_length
         self.train_step_counter = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.time_step_spec, self.action_spec = policy.time_step_spec, policy.action_spec
         self.collect_data_spec = specs.trajectory_spec(self.time_step_spec, self.action_spec, collect_policy.info_spec)
         refuse_unseen(self)
+
+    @property
+    def log_sequence_length(self) -> int:
+        """`train_sequence_length`, when the experience is a log's."""
+        return self.train_sequence_length
 
     def initialize(self) -> None:
         """Does nothing, since an agent is ready once made. TF-Agents' programs call it."""

@@ -69,7 +69,11 @@ class DqnAgent(Agent):
         seed: int = 0,
     ) -> None:
         masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
-        self._bootstrap = Bootstrap(masks.input_spec, gamma, n_step_update, augmentation, seed)
+        self._bootstrap = Bootstrap(
+            masks.input_spec, gamma, 3 if n_step_update is None else n_step_update, augmentation, seed
+        )
+        if n_step_update is None:
+            self._bootstrap.logged_window = 2
         check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
         self.double_q, self._conservative_weight = double_q, conservative_weight
 
@@ -85,7 +89,10 @@ class DqnAgent(Agent):
             epsilon_greedy = keras.optimizers.schedules.PolynomialDecay(1.0, 10_000, 0.05)
         self._greedy = policy = GreedyPolicy(time_step_spec, action_spec, self.q_network, masks, cvar_alpha)
         super().__init__(policy, EpsilonGreedyPolicy(policy, epsilon_greedy, seed), self._bootstrap.window)
-        self.log_sequence_length = self._bootstrap.logged_window
+
+    @property
+    def log_sequence_length(self) -> int:
+        return self._bootstrap.logged_window
 
     def loss(self, experience: Trajectory, weights: Any = None, training: bool = False) -> LossInfo:
         """The mean error over windows [B, n+1]. Double Q-learning is from van Hasselt et al. (2016)."""

@@ -162,9 +162,9 @@ class _PyMembers(Members):
 
 
 def _attributes(holder: Any, depth: int) -> Iterator[Any]:
-    """A container's are its first items."""
+    """With a container's first items."""
     if depth and not (inspect.ismodule(holder) or inspect.isclass(holder)):
-        values = holder if isinstance(holder, list | tuple | dict) else getattr(holder, "__dict__", {})
-        for value in itertools.islice(values.values() if isinstance(values, dict) else values, _SEARCH_WIDTH):
+        items = holder.values() if isinstance(holder, dict) else holder if isinstance(holder, list | tuple) else ()
+        for value in (*getattr(holder, "__dict__", {}).values(), *itertools.islice(items, _SEARCH_WIDTH)):
             yield value
             yield from _attributes(value, depth - 1)

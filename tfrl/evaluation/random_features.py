@@ -29,7 +29,7 @@ class Features:
         self._mixing = np.random.default_rng(seed).normal(size=(width + elements, units)) / np.sqrt(sizes)[:, None]
         self.size = fixed + units
         if not discrete:
-            sample = np.arange(0, len(taken), 1 + len(taken) // 50_000)
+            sample = np.random.default_rng(0).choice(len(taken), min(len(taken), 50_000), replace=False)
             seen, actions = self._seen(sample), taken[sample].astype(float)
             self._usual = np.linalg.lstsq(seen, actions)[0]
             spread = np.maximum(np.std(actions - seen @ self._usual, axis=0), _FINEST * actions.std(axis=0))

@@ -23,6 +23,7 @@ from tfrl.trajectories import StepType, TimeStep, Trajectory, restart
 
 Names = str | Sequence[str]
 _MARKS = ("episode", "episode_start", "terminal", "timeout", "final")
+_STATES = 500  # An environment's integer with more values than this is taken for an amount.
 
 
 class Log(Environment):
@@ -99,7 +100,7 @@ class Log(Environment):
         observation, action, mask, categorical = (
             [x] if isinstance(x, str) else list(x) for x in (observation, action, mask, categorical)
         )
-        if like and is_discrete(like.observation_spec()):
+        if like and is_discrete(seen := like.observation_spec()) and int(seen.maximum) - int(seen.minimum) < _STATES:
             categorical += observation
         named = {role: name for role, name in roles.items() if name is not None}
         readers = Observations(observation, categorical, schema, mask), Actions(action, categorical, *declared)

@@ -73,7 +73,7 @@ class Schema:
             ]
             if [column.width for column in columns] == [column.width for column in self.columns]:
                 return dataclasses.replace(self, columns=columns, array=None)
-        if is_discrete(spec) and all(re.fullmatch(r"-?\d+", word) for word in self.columns[0].vocabulary or ()):
+        if is_discrete(spec) and all(re.fullmatch(r"-?\d+(\.0)?", word) for word in self.columns[0].vocabulary or ()):
             text = False
         if text or not isinstance(spec, tf.TensorSpec) or spec.shape.num_elements() != width:
             have = f"{width} values{', some of them text' if text else ''}"
@@ -112,7 +112,7 @@ class Schema:
         raw = {self.columns[0].name: raw} if self.array else raw
 
         def index(x: tf.Tensor, vocabulary: list[str]) -> tf.Tensor:
-            x, words = (x, list(map(int, vocabulary))) if self.array else (tf.strings.strip(x), vocabulary)
+            x, words = (x, _ids(vocabulary)) if self.array else (tf.strings.strip(x), vocabulary)
             found = tf.equal(x[:, None], tf.constant(words, x.dtype))
             return tf.reduce_max(tf.where(found, np.arange(len(vocabulary), dtype=np.float32), -1.0), axis=1)
 
@@ -125,7 +125,7 @@ class Schema:
     def raw(self, stored: np.ndarray) -> Any:
         """The inverse of `stored`."""
         if self.array:
-            if ids := [int(word) for word in self.columns[0].vocabulary or ()]:
+            if ids := _ids(self.columns[0].vocabulary or []):
                 stored = np.array([*ids, max(ids) + 1])[stored.astype(int)]
             return tf.cast(stored.reshape(-1, *self.array[0]), self.array[1])
         parts = {column.name: (column, stored[:, span].reshape(-1, *column.shape)) for column, span in self._spans()}
@@ -176,8 +176,12 @@ class Schema:
 
 
 def is_discrete(spec: Any) -> bool:
-    """Whether an environment's observation is one number that names its state."""
+    """Whether an environment's observation is one bounded integer."""
     return isinstance(spec, specs.BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
+
+
+def _ids(vocabulary: list[str]) -> list[int]:
+    return [int(word.removesuffix(".0")) for word in vocabulary]
 
 
 class RawPolicy(Policy):

@@ -36,7 +36,11 @@ class Policy(Stateful, abc.ABC):
         self.policy_state_spec = policy_state_spec
         self.info_spec = info_spec
         self._faults = FaultLog()
-        self._graph = Graph(self, self._checked_action, specs.batched((time_step_spec, policy_state_spec)))
+        self._graph = Graph(self, self._action, specs.batched((time_step_spec, policy_state_spec)))
+
+    def __init_subclass__(cls) -> None:
+        if "_action" in vars(cls) and not cls.__module__.startswith("tfrl."):  # Another thread's draws count too.
+            cls._action = without_python_draws(cls._action)  # type: ignore[method-assign]
 
     def get_initial_state(self, batch_size: int) -> Any:
         return () if self.policy_state_spec == () else specs.zeros(self.policy_state_spec, batch_size)
@@ -55,11 +59,9 @@ class Policy(Stateful, abc.ABC):
 
     def serve(self, observation: Any) -> dict[str, tf.Tensor]:
         """What an export answers: `action`, and whatever else the policy can tell."""
+        if self.policy_state_spec != ():
+            raise ValueError("only a feed-forward policy can be served, and this one has a state")
         return {"action": self._action(restart(observation), ()).action}
-
-    @without_python_draws
-    def _checked_action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
-        return self._action(time_step, policy_state)
 
     @abc.abstractmethod
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep: ...

@@ -32,8 +32,8 @@ def save_state(part: Any, path: str | Path) -> None:
     """Writes all the state of an agent, another part, or a dict of parts, to one file. It may replace such a file."""
     if (path := Path(path).expanduser()).exists() and not read_header(path):
         raise FileExistsError(f"{path} exists, and is not a checkpoint: choose another name, or delete it")
-    for place, each in keras.tree.flatten_with_path(part):
-        if not named_variables(each):
+    for place, each in [*keras.tree.flatten_with_path(part), ((), part)]:
+        if not named_variables(each) and (each is not None or not place):
             where = f" at {'/'.join(map(str, place))}" if place else ""
             raise ValueError(f"the {type(each).__name__}{where} holds no variables that could be saved")
     write(path, named_variables(part), {})

@@ -41,8 +41,6 @@ def export_policy(
 
 
 def _write(policy: Policy, path: Path, train_step: int, metadata: Mapping[str, Any] | None) -> None:
-    if policy.policy_state_spec != ():
-        raise ValueError("only a feed-forward policy can be exported, and this one has a state")
     about = {"about": MARK, "format_version": FORMAT_VERSION, "actions": _describe_actions(policy.action_spec)}
     if taken := about.keys() & (metadata or {}).keys():
         raise ValueError(f"the metadata key {taken.pop()!r} is tfrl's own: choose another")

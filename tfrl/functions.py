@@ -64,7 +64,7 @@ class Graph:
 
     def __init__(self, owner: Any, python_function: Callable[..., Any], signature: Any) -> None:
         self._trace = functools.partial(tf.function, python_function, input_signature=signature, autograph=False)
-        self._constants = Constants(owner)
+        self._constants, self._traced = Constants(owner), self._trace()
 
     def __call__(self, *args: Any) -> Any:
         if self._constants.changed():

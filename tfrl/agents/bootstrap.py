@@ -20,12 +20,7 @@ class Bootstrap(Stateful):
     """n-step targets, on as many augmented views of each observation as the pipeline asks for."""
 
     def __init__(
-        self,
-        observation_spec: Any,
-        gamma: float,
-        n_steps: int,
-        augmentation: AugmentationPipeline | None,
-        seed: int,
+        self, observation_spec: Any, gamma: float, n_steps: int, augmentation: AugmentationPipeline | None, seed: int
     ) -> None:
         check_counts(1, n_step_update=n_steps)
         check_fractions(gamma=gamma)

@@ -38,7 +38,8 @@ class Policy(Stateful, abc.ABC):
         self._faults = FaultLog()
         self._graph = Graph(self, self._action, specs.batched((time_step_spec, policy_state_spec)))
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         if "_action" in vars(cls) and not cls.__module__.startswith("tfrl."):  # Another thread's draws count too.
             cls._action = without_python_draws(cls._action)  # type: ignore[method-assign]
 

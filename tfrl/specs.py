@@ -135,8 +135,13 @@ def require_keys(values: Any, spec: Any, name: str) -> None:
             require_keys(value, part, f"{name}/{field}")
 
 
+def is_discrete(spec: Any) -> bool:
+    """Whether it is that of one bounded integer."""
+    return isinstance(spec, BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
+
+
 def action_count(action_spec: Any, user: str) -> int:
     """The number of actions in a spec of one bounded integer. `user` names who needs it to be one."""
-    if not (isinstance(action_spec, BoundedTensorSpec) and action_spec.dtype.is_integer and action_spec.shape == []):
+    if not is_discrete(action_spec):
         raise ValueError(f"{user} needs one discrete action, but the action space is {action_spec}")
     return int(action_spec.maximum) - int(action_spec.minimum) + 1

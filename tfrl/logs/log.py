@@ -18,7 +18,7 @@ from tfrl.faults import LARGEST, check_counts, check_fractions
 from tfrl.logs import learned
 from tfrl.logs.episodes import Steps, steps_of
 from tfrl.logs.reading import MOST_CATEGORIES, Actions, Observations, Vocabulary, moments
-from tfrl.logs.schema import Schema, is_discrete
+from tfrl.logs.schema import Schema
 from tfrl.trajectories import StepType, TimeStep, Trajectory, restart
 
 Names = str | Sequence[str]
@@ -100,7 +100,8 @@ class Log(Environment):
         observation, action, mask, categorical = (
             [x] if isinstance(x, str) else list(x) for x in (observation, action, mask, categorical)
         )
-        if like and is_discrete(seen := like.observation_spec()) and int(seen.maximum) - int(seen.minimum) < _STATES:
+        seen = like.observation_spec() if like else None
+        if seen is not None and specs.is_discrete(seen) and int(seen.maximum) - int(seen.minimum) < _STATES:
             categorical += observation
         named = {role: name for role, name in roles.items() if name is not None}
         readers = Observations(observation, categorical, schema, mask), Actions(action, categorical, *declared)

@@ -73,7 +73,9 @@ class Schema:
             ]
             if [column.width for column in columns] == [column.width for column in self.columns]:
                 return dataclasses.replace(self, columns=columns, array=None)
-        if is_discrete(spec) and all(re.fullmatch(r"-?\d+(\.0)?", word) for word in self.columns[0].vocabulary or ()):
+        if specs.is_discrete(spec) and all(
+            re.fullmatch(r"-?\d+(\.0)?", word) for word in self.columns[0].vocabulary or ()
+        ):
             text = False
         if text or not isinstance(spec, tf.TensorSpec) or spec.shape.num_elements() != width:
             have = f"{width} values{', some of them text' if text else ''}"
@@ -173,11 +175,6 @@ class Schema:
     def _spans(self) -> list[tuple[Column, slice]]:
         ends = np.cumsum([column.width for column in self.columns], dtype=int).tolist()
         return [(column, slice(end - column.width, end)) for column, end in zip(self.columns, ends, strict=True)]
-
-
-def is_discrete(spec: Any) -> bool:
-    """Whether an environment's observation is one bounded integer."""
-    return isinstance(spec, specs.BoundedTensorSpec) and spec.dtype.is_integer and spec.shape == []
 
 
 def _ids(vocabulary: list[str]) -> list[int]:

@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 
@@ -8,6 +9,7 @@ os.environ["XLA_FLAGS"] = XLA_FLAGS = (
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters "
     "--xla_cpu_experimental_ynn_fusion_type=+reduce"  # The default, which a test with bfloat16 leaves changed.
 )
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Its idle threads spin, on cores that other workers need.
 os.environ["AUTOGRAPH_STRICT_CONVERSION"] = "1"  # Or code that a user's tf.function cannot convert only warns.
 
 import gymnasium
@@ -15,6 +17,7 @@ import hypothesis
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.util import tf_stack
 
 # The tests' networks are tiny, and the workers already fill the cores.
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -24,6 +27,8 @@ tf.config.set_logical_device_configuration(
 )
 tf.get_logger().setLevel("ERROR")
 gc.set_threshold(100_000)
+# Noting where each op was made is a tenth of tracing, under pytest's deep stack. Python's own tracebacks are unchanged.
+tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
 # Box2D has no wheel, so its config is built on a stand-in here. `benchmarks.learning` trains it on the real one.
 gymnasium.spec("LunarLander-v3").entry_point = "gymnasium.envs.classic_control:AcrobotEnv"
 

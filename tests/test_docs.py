@@ -42,7 +42,9 @@ gymnasium.register("Mine-v0", lambda: gymnasium.make("CartPole-v1").unwrapped, m
 def run(line):
     program, *arguments = shlex.split(line, comments=True)
     if program == "saved_model_cli":
-        assert "inputs['observation']" in python(Path(sys.executable).with_name(program), *arguments)
+        shown = python(Path(sys.executable).with_name(program), *arguments)
+        assert all(part in shown for part in ("inputs['observation']", "outputs['action']", "(-1)", "serving/predict"))
+        assert {line.split()[1][:3] for line in shown.splitlines() if "shape:" in line} == {"(-1"}
     elif program not in OTHER_PROGRAMS:
         assert program == "tfrl"
         if arguments[0] == "learn":
@@ -53,6 +55,7 @@ def run(line):
         assert main(arguments + brief + small) == 0
 
 
+@pytest.mark.long_runs
 @pytest.mark.parametrize("page", sorted(name for name, blocks in BLOCKS.items() if blocks))
 def test_every_code_block_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

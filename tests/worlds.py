@@ -144,8 +144,11 @@ def small_trainer(root_dir, env=None, agent=None, feed=None, **options):
 
 @contextlib.contextmanager
 def no_exports():
-    """For runs whose export nobody reads. Writing and scoring it takes about as long as compiling the loop."""
-    with mock.patch.multiple(Evaluator, export=lambda *_: None, score_export=lambda *_: {}):
+    """For runs whose export and curve nobody reads. Making them takes about as long as compiling the loop."""
+    with (
+        mock.patch.multiple(Evaluator, export=lambda *_: None, score_export=lambda *_: {}),
+        mock.patch("tfrl.training.summary.draw_curve"),
+    ):
         yield
 
 

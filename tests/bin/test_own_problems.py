@@ -6,7 +6,6 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 import tfrl
-from tests.worlds import python
 from tfrl.bin.cli import main
 
 pytestmark = pytest.mark.long_runs
@@ -62,13 +61,6 @@ def test_export_writes_a_litert_model_that_agrees(lake):
     assert main(["export", f"--root_dir={lake}", "--format=litert"]) == 0
     served = Interpreter(str(lake / "policy.tflite")).get_signature_runner()(observation=np.arange(16))
     assert served["action"].tolist() == list(map(tfrl.load_policy(lake), range(16)))
-
-
-def test_saved_model_cli_shows_the_signature(lake):
-    flags = ["show", "--dir", lake / "policy", "--tag_set", "serve", "--signature_def", "serving_default"]
-    shown = python("-m", "tensorflow.python.tools.saved_model_cli", *flags)
-    assert all(part in shown for part in ("inputs['observation']", "outputs['action']", "(-1)", "serving/predict"))
-    assert {line.split()[1][:3] for line in shown.splitlines() if "shape:" in line} == {"(-1"}
 
 
 def test_a_compiled_environment_is_filmed_and_a_sampling_policy_is_refused_for_litert(tmp_path, monkeypatch):

@@ -65,6 +65,7 @@ def test_a_log_alone_trains_resumes_exactly_and_exports(tmp_path, continuous, ma
         tfrl.Trainer(other, make(other), tmp_path / "whole", **QUIET).restore()
 
 
+@pytest.mark.long_runs
 def test_eight_declared_actions_give_eight_outputs_and_a_held_out_part_judges_the_policy(tmp_path):
     table = {"observation": np.arange(3000.0)[:, None] % 3, "action": np.random.default_rng(0).integers(6, size=3000)}
     table |= {"reward": table["action"] == 4, "end": np.arange(3000) % 3 == 2}

@@ -1,6 +1,7 @@
 """Signals, full disks and damage."""
 
 import resource
+import shutil
 import signal
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import run_again, small_trainer, snapshot
+from tests.worlds import no_exports, run_again, small_trainer, snapshot
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
 from tfrl.training import checkpoints
@@ -19,21 +20,25 @@ from tfrl.training.run_folder import RunFolder
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    """A trainer, and its state and metrics after 400 steps."""
-    root = tmp_path_factory.mktemp("unbroken")
-    trainer = small_trainer(root, eval_interval=200, keep_best=True)
-    trainer.run(400)
-    return trainer, root, snapshot(trainer), (root / "metrics.csv").read_text()
+    """A trainer, its folder at step 150, and its state and metrics after 400 steps with no break."""
+    whole, begun = tmp_path_factory.mktemp("whole"), tmp_path_factory.mktemp("begun")
+    trainer = small_trainer(whole, eval_interval=200, keep_best=True)
+    with no_exports():
+        trainer.run(400)
+    state = snapshot(trainer)
+    run_again(trainer, begun, 150)
+    return trainer, begun, state, (whole / "metrics.csv").read_text()
 
 
 @pytest.fixture
 def trainer(unbroken, tmp_path):
-    """The same run in another folder, at step 150. Whatever a test does to it, it must go on to the same end."""
-    trainer, root, state, metrics = unbroken
-    trainer.folder = RunFolder(root)
-    run_again(trainer, tmp_path, 150)
+    """The run in a copy of that folder. Whatever a test does to it, it must go on to the same end."""
+    trainer, begun, state, metrics = unbroken
+    trainer.folder = RunFolder(shutil.copytree(begun, tmp_path, dirs_exist_ok=True))
+    trainer.restore()
     yield trainer
-    trainer.run(400)
+    with no_exports():
+        trainer.run(400)
     np.testing.assert_equal(snapshot(trainer), state)
     assert (tmp_path / "metrics.csv").read_text() == metrics
 
@@ -49,6 +54,7 @@ def test_a_signal_cuts_an_evaluation_short_and_the_next_start_plays_it(trainer, 
     assert trainer.folder.metrics.read_text().endswith(",\n")
 
 
+@no_exports()
 @pytest.mark.parametrize("place", [20, 700, -100, None], ids=["header", "index", "values", "cut off"])
 def test_a_damaged_checkpoint_is_set_aside_and_the_one_before_is_used(trainer, place):
     trainer.run(300)

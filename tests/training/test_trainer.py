@@ -27,11 +27,29 @@ from tfrl.faults import Fault
 from tfrl.metrics import AverageEpisodeLengthMetric, Metric
 from tfrl.networks import VectorEncoder
 from tfrl.training import checkpoints, evaluator
+from tfrl.training.run_folder import RunFolder
 
 
 def rows(root):
     with (root / "metrics.csv").open() as file:
         return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def begun(tmp_path_factory):
+    root = tmp_path_factory.mktemp("begun")
+    with no_exports():
+        (trainer := small_trainer(root)).run(0)
+    return trainer, root
+
+
+@pytest.fixture
+def trainer(begun, tmp_path):
+    """`small_trainer(tmp_path)` at step 0, compiled only once."""
+    trainer, root = begun
+    trainer.folder = RunFolder(shutil.copytree(root, tmp_path, dirs_exist_ok=True))
+    trainer.restore()
+    return trainer
 
 
 class Readouts(Metric):
@@ -47,6 +65,7 @@ class Readouts(Metric):
         return tf.constant(self.times)
 
 
+@no_exports()
 def test_a_metric_may_work_out_its_result_in_python_and_cannot_replace_a_counter(tmp_path):
     small_trainer(tmp_path, metrics=[Readouts("readouts"), Readouts("steps")]).run(300)
     assert [row["steps"] for row in rows(tmp_path)] == ["100", "200", "300"]
@@ -105,8 +124,8 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, mode):
 
 
 @no_exports()
-def test_logging_and_evaluating_change_nothing_that_is_learned(tmp_path):
-    quiet, busy = small_trainer(tmp_path / "a"), small_trainer(tmp_path / "b", log_interval=7, eval_interval=31)
+def test_logging_and_evaluating_change_nothing_that_is_learned(trainer, tmp_path):
+    quiet, busy = trainer, small_trainer(tmp_path / "busy", log_interval=7, eval_interval=31)
     quiet.run(300)
     busy.run(120)
     busy.run(300)
@@ -114,22 +133,21 @@ def test_logging_and_evaluating_change_nothing_that_is_learned(tmp_path):
 
 
 @no_exports()
-def test_every_mode_takes_the_same_steps(tmp_path):
-    trainers = [small_trainer(tmp_path / mode, mode=mode) for mode in ("xla", "graph", "eager")]
-    for trainer in trainers:
-        trainer.run(55)
-    for trainer in trainers[1:]:
-        for name, value in snapshot(trainers[0]).items():
-            np.testing.assert_allclose(trainer.variables[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+def test_every_mode_takes_the_same_steps(trainer, tmp_path):
+    assert trainer.run(55)["mode"] == "xla"
+    for mode in ("graph", "eager"):
+        (other := small_trainer(tmp_path / mode, mode=mode)).run(55)
+        for name, value in snapshot(trainer).items():
+            np.testing.assert_allclose(other.variables[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
 
 
 @no_exports()
 def test_a_resumed_run_has_its_epsilon_replay_optimizer_and_target_and_no_second_warm_up(tmp_path):
-    def trainer():
-        schedule = keras.optimizers.schedules.PolynomialDecay(1.0, 1000, 0.05)
-        return small_trainer(tmp_path, agent=small_agent(CartPole(), epsilon_greedy=schedule), feed={"capacity": 1000})
+    def trainer(mode):
+        agent = small_agent(CartPole(), epsilon_greedy=keras.optimizers.schedules.PolynomialDecay(1.0, 1000, 0.05))
+        return small_trainer(tmp_path, agent=agent, feed={"capacity": 1000}, mode=mode)
 
-    stopped, resumed = trainer(), trainer()
+    stopped, resumed = trainer("xla"), trainer("eager")
     stopped.run(500)
     assert resumed.restore()
     assert resumed.loop.agent.collect_policy.epsilon.numpy() == pytest.approx(0.525)
@@ -143,7 +161,8 @@ def test_a_python_environment_trains_and_resumes_with_actions_in_its_own_units(t
     class Signed(Counter):
         action_space = gymnasium.spaces.Discrete(3, start=-1)
 
-    small_trainer(tmp_path, GymnasiumEnvironment(Signed)).run(50)
+    with no_exports():
+        small_trainer(tmp_path, GymnasiumEnvironment(Signed)).run(50)
     env = GymnasiumEnvironment(Signed)
     summary = small_trainer(tmp_path, env).run(120)
     assert [summary[key] for key in ("mode", "steps", "updates", "return_mean")] == [PYTHON_WORLD_MODE, 120, 80, 6]
@@ -179,7 +198,7 @@ def test_divergence_is_reported_from_inside_a_chunk(tmp_path):
 
 
 def test_a_nan_weight_never_reaches_a_checkpoint(tmp_path):
-    trainer = small_trainer(tmp_path)
+    trainer = small_trainer(tmp_path, mode="eager")
     trainer.loop.agent.target_network.weights[1].assign(np.full(12, np.nan))
     with pytest.raises(Fault, match="target_network"):
         trainer.run(10)
@@ -221,8 +240,8 @@ def test_a_run_s_last_policy_can_be_its_best_and_a_longer_run_forgets_that(tmp_p
     assert exported == [110, 110, 160]
 
 
-def test_rows_written_after_the_last_checkpoint_are_dropped(tmp_path):
-    trainer = small_trainer(tmp_path)
+@no_exports()
+def test_rows_written_after_the_last_checkpoint_are_dropped(trainer, tmp_path):
     trainer.run(100)
     trainer.run(300)
     expected = rows(tmp_path)
@@ -234,12 +253,12 @@ def test_rows_written_after_the_last_checkpoint_are_dropped(tmp_path):
 def test_a_folder_that_holds_other_work_is_left_alone(tmp_path):
     (tmp_path / "metrics.csv").write_text("mine")
     with pytest.raises(FileExistsError, match="no checkpoint"):
-        small_trainer(tmp_path).run(10)
+        small_trainer(tmp_path, mode="eager").run(10)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("metrics.csv", "mine")]
 
 
-def test_a_folder_in_use_or_of_another_run_is_refused(tmp_path):
-    trainer = small_trainer(tmp_path)
+@no_exports()
+def test_a_folder_in_use_or_of_another_run_is_refused(trainer, tmp_path):
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(BlockingIOError, match="another process"):
         trainer.run(10)
     trainer.run(10)
@@ -249,8 +268,9 @@ def test_a_folder_in_use_or_of_another_run_is_refused(tmp_path):
         small_trainer(tmp_path, agent=small_agent(CartPole(), encoder=VectorEncoder((13,)))).restore()
 
 
-def test_a_new_trainer_exports_what_was_learned(tmp_path):
-    small_trainer(tmp_path).run(50)
+def test_a_new_trainer_exports_what_was_learned(trainer, tmp_path):
+    with no_exports():
+        trainer.run(50)
     small_trainer(tmp_path).export()
     assert tf.saved_model.load(tmp_path / "policy").get_train_step() == 10
 

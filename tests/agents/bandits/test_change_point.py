@@ -7,8 +7,6 @@ from benchmarks.change_point import World, baseline_regrets, change_point_regret
 from tests.worlds import bandit
 from tfrl.agents.bandits import ChangePointKLUCBAgent, ChangePointLinearAgent
 
-pytestmark = pytest.mark.long_runs
-
 
 @pytest.mark.variant
 def test_untuned_it_stays_near_an_oracle_that_is_told_of_each_change():

@@ -15,8 +15,6 @@ from tfrl.environments.bandits import PiecewiseBernoulliEnvironment
 from tfrl.faults import Fault, FaultLog
 from tfrl.trajectories import restart
 
-pytestmark = pytest.mark.long_runs
-
 AGENTS = {
     "ucb": functools.partial(bandits.LinearUCBAgent, gamma=0.95),
     "thompson": functools.partial(bandits.LinearThompsonSamplingAgent, gamma=0.95),
@@ -39,6 +37,7 @@ def test_ties_are_broken_at_random(kind):
     np.testing.assert_allclose(np.bincount(step.action) / 8000, 0.25, atol=0.02)
 
 
+@pytest.mark.long_runs
 @pytest.mark.parametrize("compiled", with_variants(["eager", "xla"], "graph"), indirect=True)
 def test_the_propensity_is_the_true_frequency_with_masks_and_a_floor(kind, compiled):
     agent = bandit(

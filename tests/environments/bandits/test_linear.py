@@ -7,7 +7,7 @@ from scipy import stats
 from tensorflow_probability import distributions as tfd
 
 import tfrl
-from tests.worlds import Constant, stacked
+from tests.worlds import Constant, no_exports, stacked
 from tfrl.agents.bandits import LinearUCBAgent
 from tfrl.drivers import DynamicStepDriver, PyDriver
 from tfrl.environments.bandits import (
@@ -154,7 +154,8 @@ def test_a_wrong_distribution_is_named_with_what_was_expected_and_what_came(name
 def test_any_distribution_of_the_right_shape_trains(contexts, mode, tmp_path):
     env = PiecewiseStochasticEnvironment(**arguments(10**6, observation_distribution=contexts))
     agent = LinearUCBAgent(env.time_step_spec(), env.action_spec())
-    summary = tfrl.Trainer(env, agent, tmp_path, progress=False).run(600)
+    with no_exports():
+        summary = tfrl.Trainer(env, agent, tmp_path, progress=False).run(600)
     assert summary["mode"] == mode
     assert summary["regret_per_decision"] < 0.05
 

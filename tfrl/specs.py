@@ -87,6 +87,11 @@ def batched(spec: Any, batch_size: int | None = None) -> Any:
     return tf.nest.map_structure(lambda leaf: TensorSpec([batch_size, *leaf.shape], leaf.dtype), spec)
 
 
+def unbatched(batch: Any) -> Any:
+    """The spec of one row of each tensor, or of each batched spec."""
+    return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), batch)
+
+
 def zeros(spec: Any, batch_size: int) -> Any:
     return tf.nest.map_structure(
         lambda leaf: tf.zeros([batch_size, *(1 if n is None else n for n in leaf.shape)], leaf.dtype), spec

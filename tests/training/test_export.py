@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.worlds import small_agent
-from tfrl import export_policy, specs
-from tfrl.agents import DqnAgent
+from tests.worlds import Constant, bandit, small_agent
+from tfrl import export_policy, load_policy, specs
+from tfrl.agents import BehavioralCloningAgent, DqnAgent
+from tfrl.agents.bandits import LinearUCBAgent
 from tfrl.environments import Acrobot, CartPole
 from tfrl.networks import DiscreteMeanQFunction, VectorEncoder
 from tfrl.training.export import score_export
@@ -65,6 +66,26 @@ def test_a_dict_has_one_input_for_each_key_and_actions_keep_their_start(tmp_path
     assert set(served) == {"action", "q_values"}
     assert set(served["action"].numpy()) == {-1, 0, 1}
     np.testing.assert_array_equal(served["action"], agent.policy.action(restart(observation)).action)
+
+
+def test_a_loaded_bandit_gives_its_propensities_and_a_loaded_actor_knows_its_bounds(tmp_path):
+    export_policy(bandit(LinearUCBAgent, 3, 4).policy, tmp_path / "bandit")
+    loaded = load_policy(tmp_path / "bandit")
+    info = loaded.action(restart(tf.ones([5, 3]))).info
+    np.testing.assert_allclose(info.propensity, [0.25] * 5)
+    assert info.predicted_rewards_mean.shape[1:] == loaded.info_spec.predicted_rewards_mean.shape == [4]
+
+    actions = specs.BoundedTensorSpec([2], tf.float32, [-1, 0], [3, 0.5])
+    export_policy(BehavioralCloningAgent(loaded.time_step_spec, actions).policy, tmp_path / "actor")
+    assert load_policy(tmp_path / "actor").action_spec == actions
+
+
+def test_info_that_a_policy_does_not_serve_is_left_out(tmp_path):
+    policy = Constant(CartPole(), 1)
+    policy.info_spec = collections.namedtuple("Info", "doubt")(tf.TensorSpec([]))
+    export_policy(policy, tmp_path)
+    action, _, info = load_policy(tmp_path).action(restart(tf.ones([1, 4])))
+    assert (action, info) == ([1], ())
 
 
 def test_keys_that_python_would_not_accept_are_made_names(tmp_path):

@@ -107,6 +107,15 @@ def test_an_on_policy_agent_is_refused(tmp_path):
         tfrl.Trainer(log, PPOAgent(log.time_step_spec(), log.action_spec()), tmp_path)
 
 
+def test_a_log_that_shows_no_outcome_is_refused_except_for_cloning(tmp_path):
+    log = tfrl.Log(
+        {"x": np.arange(9.0), "action": np.arange(9) % 2, "reward": np.ones(9), "cut": np.ones(9)}, "x", timeout="cut"
+    )
+    with pytest.raises(ValueError, match="never shows what an action led to"):
+        tfrl.LogFeed(log, small_agent(log))
+    assert tfrl.LogFeed(log, cloning(log)).next_batch().action.shape == (256, 2)
+
+
 def test_rows_that_often_repeat_are_known_only_in_their_own_log(tmp_path):
     ours, fresh = (learned.row_hashes(np.random.default_rng(seed).integers(3, size=(500, 2))) for seed in (0, 1))
     learned.remember(tmp_path, "log", ours[:, :400])

@@ -264,7 +264,7 @@ def test_a_folder_in_use_or_of_another_run_is_refused(trainer, tmp_path):
     trainer.run(10)
     with pytest.raises(ValueError, match="seed 0, not 1"):
         small_trainer(tmp_path, seed=1).restore()
-    with pytest.raises(ValueError, match=r"other settings: agent/.* is \(4, 12\) there and \(4, 13\) here"):
+    with pytest.raises(ValueError, match=r"or settings: agent/.* is \(4, 12\) there and \(4, 13\) here"):
         small_trainer(tmp_path, agent=small_agent(CartPole(), encoder=VectorEncoder((13,)))).restore()
 
 

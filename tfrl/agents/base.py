@@ -30,11 +30,13 @@ class Agent(Stateful, abc.ABC):
         train_step_counter: Updates made so far.
         diagnostics: The keys of the scalars in `LossInfo.extra`, which are logged.
         on_policy: Whether it learns from the latest steps only, and not from a replay.
+        imitates: Whether it learns from the actions alone, and not from what they led to.
         changes: The changes in the world that it has detected, if it looks for any.
     """
 
     diagnostics: tuple[str, ...] = ()
     on_policy = False
+    imitates = False
     changes: ChangeLog | None = None
 
     def __init__(self, policy: Policy, collect_policy: Policy, train_sequence_length: int) -> None:

@@ -32,6 +32,8 @@ class BehavioralCloningAgent(Agent):
         seed: Fixes the weights of tfrl layers that are not built yet.
     """
 
+    imitates = True
+
     def __init__(
         self,
         time_step_spec: TimeStep,

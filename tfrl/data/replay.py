@@ -56,7 +56,7 @@ class ReplayBuffer(Stateful):
         self.max_length = capacity // batch_size
         self._size = self.max_length * batch_size
         frame = self._newest_frame(specs.zeros(data_spec.observation, 1))
-        frame_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), frame)
+        frame_spec = specs.unbatched(frame)
         stored = data_spec._replace(observation=frame_spec)
         needed = self._size * sum(leaf.shape.num_elements() * leaf.dtype.size for leaf in tf.nest.flatten(stored))
         if needed > (free := psutil.virtual_memory().available):  # The system would grant it, and later kill the run.

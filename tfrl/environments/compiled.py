@@ -34,7 +34,7 @@ class CompiledEnvironment(Environment):
             raise ValueError(
                 f"initial_state must give tensors whose first axis is self.batch_size; got {_layout(example)}"
             )
-        self._state = Slots(tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), example), batch_size)
+        self._state = Slots(specs.unbatched(example), batch_size)
         self._elapsed = tf.Variable(tf.zeros([batch_size], tf.int64), trainable=False)
         self.reset(seed)
 

@@ -99,7 +99,7 @@ class Schema:
         stored = (
             tf.zeros([1, *self.array[0]], tf.uint8) if self.array and self.is_image else tf.zeros([1, len(self.mean)])
         )
-        return tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), self.encode(stored))
+        return specs.unbatched(self.encode(stored))
 
     def action_spec(self) -> specs.BoundedTensorSpec:
         """The agent's."""

@@ -32,11 +32,13 @@ def save_state(part: Any, path: str | Path) -> None:
     """Writes all the state of an agent, another part, or a dict of parts, to one file. It may replace such a file."""
     if (path := Path(path).expanduser()).exists() and not read_header(path):
         raise FileExistsError(f"{path} exists, and is not a checkpoint: choose another name, or delete it")
-    for place, each in [*keras.tree.flatten_with_path(part), ((), part)]:
-        if not named_variables(each) and (each is not None or not place):
-            where = f" at {'/'.join(map(str, place))}" if place else ""
-            raise ValueError(f"the {type(each).__name__}{where} holds no variables that could be saved")
-    write(path, named_variables(part), {})
+    for place, each in keras.tree.flatten_with_path(part):
+        if place and each is not None and not named_variables(each):
+            where = "/".join(map(str, place))
+            raise ValueError(f"the {type(each).__name__} at {where} holds no variables that could be saved")
+    if not (variables := named_variables(part)):
+        raise ValueError(f"the {type(part).__name__} holds no variables that could be saved")
+    write(path, variables, {})
 
 
 def restore_state(part: Any, path: str | Path) -> None:
@@ -106,7 +108,9 @@ def restore(path: Path, variables: Variables, part: str = "", without: Sequence[
         for name in sorted(stored.keys() | variables.keys()):
             there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, variables))
             if there != here:
-                raise ValueError(f"{path} was saved with other settings: {name} is {there} there and {here} here")
+                raise ValueError(
+                    f"{path} was saved with other parts or settings: {name} is {there} there and {here} here"
+                )
         for name, variable in variables.items():
             _read_variable(stored[name], variable)
 

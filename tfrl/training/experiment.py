@@ -230,7 +230,7 @@ def export_agent(folder: RunFolder, agent: Agent, seed: int, output: str | Path 
 def _on_gymnasium(folder: RunFolder, env: str) -> Environment:
     """`env` with the run's wrappers. It repeats actions itself."""
     run = configure([folder.config], env=env)
-    others = [wrap for wrap in run.wrappers if getattr(wrap, "__name__", "") != ActionRepeat.__name__]
+    others = [wrap for wrap in run.wrappers if ActionRepeat not in getattr(wrap, "__mro__", ())]
     if repeats := len(run.wrappers) - len(others):
         times = gin.get_bindings(ActionRepeat)["times"] ** repeats
         run = configure([folder.config], [f"GymnasiumEnvironment.action_repeat = {times}"], env=env)

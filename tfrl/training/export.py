@@ -1,6 +1,5 @@
 """A policy as a SavedModel that needs nothing but TensorFlow."""
 
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -42,6 +41,8 @@ def export_policy(
 
 def _write(policy: Policy, path: Path, train_step: int, metadata: Mapping[str, Any] | None) -> None:
     about = {"about": MARK, "format_version": FORMAT_VERSION, "actions": _describe_actions(policy.action_spec)}
+    if isinstance(spec := policy.action_spec, specs.BoundedTensorSpec):
+        about |= {"action_minimum": spec.minimum, "action_maximum": spec.maximum}
     if taken := about.keys() & (metadata or {}).keys():
         raise ValueError(f"the metadata key {taken.pop()!r} is tfrl's own: choose another")
     with folder_written_whole(path.resolve()) as folder, unseeded():
@@ -90,8 +91,7 @@ def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Cal
         raise OSError(f"the export in {path} is damaged. `tfrl export` writes it again from a checkpoint") from error
     refuse_newer(path, int(model.get_metadata()["format_version"]), FORMAT_VERSION)
     if observation_spec is None:
-        batch = model.action.input_signature[0].observation
-        observation_spec = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), batch)
+        observation_spec = specs.unbatched(model.action.input_signature[0].observation)
     inputs = serving_inputs(observation_spec)
     expected = _describe(model.signatures["serving_default"].structured_input_signature[1])
     if expected != _describe(inputs):
@@ -103,10 +103,11 @@ def load_export(path: Path, observation_spec: Any = None) -> tuple[Any, Any, Cal
     return model, observation_spec, serve
 
 
-def discrete_bounds(model: Any) -> list[int]:
-    """A loaded export's lowest and highest action, if that is one integer."""
-    found = re.fullmatch(r"\[\] from (-?\d+) to (-?\d+)", model.get_metadata()["actions"].numpy().decode())
-    return [int(bound) for bound in found.groups()] if found else []
+def served_step(served: Mapping[str, tf.Tensor], info_spec: Any) -> PolicyStep:
+    """What `serving_default` answers, as `action` gives it. The `info` is there only if all of it is served."""
+    fields = getattr(info_spec, "_fields", ())
+    whole = fields and served.keys() >= set(fields)
+    return PolicyStep(served["action"], (), type(info_spec)(*(served[field] for field in fields)) if whole else ())
 
 
 def score_export(path: Path, environment: Environment, episodes: int, seed: int) -> dict[str, Any]:
@@ -126,9 +127,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         return tf.function(function, input_signature=signature, autograph=False)
 
     def action(time_step: TimeStep, policy_state: Any = ()) -> PolicyStep:
-        served = _served(policy, time_step.observation)
-        info = [served[field] for field in getattr(policy.info_spec, "_fields", ())]
-        return PolicyStep(served["action"], (), type(policy.info_spec)(*info))
+        return served_step(_served(policy, time_step.observation), policy.info_spec)
 
     def flat_action(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"action": module.action(tf.nest.pack_sequence_as(step_spec, tensors), ()).action}

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.policies import Policy
-from tfrl.training.export import discrete_bounds, load_export
+from tfrl.training.export import load_export, served_step
 from tfrl.trajectories import PolicyStep, TimeStep
 
 
@@ -26,11 +26,11 @@ class LoadedPolicy(Policy):
 
     def __init__(self, path: Path) -> None:
         self.model, observation_spec, self._serve = load_export(path)
-        output = self.model.signatures["serving_default"].structured_outputs["action"]
-        action_spec = tf.TensorSpec(output.shape[1:], output.dtype)
-        if bounds := discrete_bounds(self.model):
-            action_spec = specs.BoundedTensorSpec([], output.dtype, min(bounds), max(bounds))
-        super().__init__(specs.time_step_spec(observation_spec), action_spec)
+        action_spec, _, info_spec = specs.unbatched(self.model.action.concrete_functions[0].structured_outputs)
+        if "action_minimum" in (about := self.model.get_metadata()):
+            bounds = about["action_minimum"].numpy(), about["action_maximum"].numpy()
+            action_spec = specs.BoundedTensorSpec(action_spec.shape, action_spec.dtype, *bounds)
+        super().__init__(specs.time_step_spec(observation_spec), action_spec, info_spec=info_spec)
 
     def __call__(self, observation: Any) -> Any:
         spec = self.time_step_spec.observation
@@ -44,10 +44,11 @@ class LoadedPolicy(Policy):
         return self._serve(specs.conform(_like(spec, observation), spec, "observation"))
 
     def _action(self, time_step: TimeStep, policy_state: Any) -> PolicyStep:
-        action = self._serve(time_step.observation)["action"]
-        if hasattr(self.action_spec, "minimum"):  # At an episode's end a mask may be empty, and any action will do.
-            action = tf.where(time_step.is_last(), tf.maximum(action, self.action_spec.minimum), action)
-        return PolicyStep(action, policy_state)
+        step = served_step(self._serve(time_step.observation), self.info_spec)
+        if not specs.is_discrete(self.action_spec):
+            return step
+        lowest = self.action_spec.minimum  # At an episode's end a mask may be empty, and any action will do.
+        return step._replace(action=tf.where(time_step.is_last(), tf.maximum(step.action, lowest), step.action))
 
 
 def _like(spec: Any, observation: Any) -> Any:

@@ -11,7 +11,7 @@ from tfrl.environments import Environment
 from tfrl.faults import check_counts
 from tfrl.logs import Log
 from tfrl.training.feeds import Feed, LatestStepFeed, ReplayFeed, RolloutFeed
-from tfrl.trajectories import Trajectory
+from tfrl.trajectories import StepType, Trajectory
 
 BATCH_SIZE = 256
 
@@ -34,13 +34,14 @@ class LogFeed(Feed):
             raise ValueError(f"{type(agent).__name__} learns only from its own actions, so it cannot learn from a log")
         if agent.on_policy and environment.sequential:
             raise ValueError(f"{type(agent).__name__} is a bandit agent, and this log has episodes")
+        rows = environment.trajectory()
+        if not agent.imitates and (rows.step_type == StepType.FIRST).all() and rows.discount.all():
+            raise ValueError("every episode was cut short after one row, so the log never shows what an action led to")
         self._schema, self._rows, self._shape = environment.schema, environment.learned_rows, agent.log_sequence_length
         self._in_order = agent.on_policy
         self.batch_size = batch_size if self._in_order else replicas.current().share(batch_size, "batch_size")
         stored = tf.TensorSpec(environment.observation.shape[1:], environment.observation.dtype)
-        self.replay = FixedReplayBuffer(
-            environment.trajectory(), agent.collect_data_spec._replace(observation=stored), seed
-        )
+        self.replay = FixedReplayBuffer(rows, agent.collect_data_spec._replace(observation=stored), seed)
         self._given = tf.Variable(0, dtype=tf.int64, trainable=False)
         if self._in_order:
             self.last_step = -(-self._rows // batch_size)

@@ -6,7 +6,7 @@ depends on which features were drawn, so the interval spans those of a few draws
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -37,16 +37,17 @@ def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99
     size, reward = len(log.reward), log.reward
     target = np.asarray(target).reshape(size, -1)
     steps = _Transitions(log, target.shape[1], gamma)
-    draws = [steps.features(seed) for seed in range(_DRAWS)]
-    fits = sorted((steps.fit(features, target) for features in draws), key=lambda fit: fit[0]["value"])
-    (middle, row_weights), estimates = fits[_DRAWS // 2], [estimate for estimate, _ in fits]
+    first = steps.basis(seed=0)
+    draws = [first, *map(steps.basis, range(1, _DRAWS if first.features.random else 1))]
+    fits = sorted((steps.fit(basis, target) for basis in draws), key=lambda fit: fit[0]["value"])
+    (middle, row_weights), estimates = fits[len(fits) // 2], [estimate for estimate, _ in fits]
     earned = np.where(log.step_type == StepType.LAST, 0, reward) * gamma ** (
         np.arange(size) - steps.first[steps.episode]
     )
-    logged, refitted = interval(np.bincount(steps.episode, earned)), steps.fit(draws[0], steps.taken)[0]
+    logged, refitted = interval(np.bincount(steps.episode, earned)), steps.fit(first, steps.taken)[0]
 
     doubts = []
-    if (unknown := steps.share_unknown(draws[0], target)) > 0.01:
+    if (unknown := steps.share_unknown(first, target)) > 0.01:
         doubts.append(f"in {unknown:.0%} of its rows the policy would do something unlike anything that was logged")
     horizon = 1.05 / (1 - gamma) if gamma < 1 else 10 * np.bincount(steps.episode).max()
     if not all(min(reward.min(), 0) * horizon <= x["value"] <= max(reward.max(), 0) * horizon for x in estimates):
@@ -64,6 +65,14 @@ def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99
         "episodes": len(steps.first),
         **verdict(effective_size(row_weights), doubts),
     }
+
+
+class _Basis(NamedTuple):
+    """One draw of features, and the logged rows' sums in it, which no policy changes."""
+
+    features: Features
+    grams: np.ndarray  # [K,D,D], with the ridge.
+    earned: np.ndarray  # [K,D]
 
 
 class _Transitions:
@@ -91,17 +100,23 @@ class _Transitions:
         self._blocks = [(k, block) for k in np.unique(sets) for block in _split(rows[sets == k])]
         self._rows = np.concatenate([block for _, block in self._blocks])
 
-    def features(self, seed: int) -> Features:
-        return Features(self._observation, self.taken, self._discrete, len(self._rows), seed)
-
-    def fit(self, features: Features, policy: np.ndarray) -> tuple[Estimate, np.ndarray]:
-        """The policy's estimate, and each row's weight in it."""
-        shape = features.sets, features.size
-        system, earned = _RIDGE * np.eye(np.prod(shape)).reshape(shape + shape), np.zeros(shape)
+    def basis(self, seed: int) -> _Basis:
+        features = Features(self._observation, self.taken, self._discrete, len(self._rows), seed)
+        grams = np.tile(_RIDGE * np.eye(features.size), [features.sets, 1, 1])
+        earned = np.zeros(grams.shape[:2])
         for k, block in self._blocks:
             now = features(block, self.taken)[0]
-            system[k, :, k] += now.T @ now
+            grams[k] += now.T @ now
             earned[k] += self._reward[block] @ now
+        return _Basis(features, grams, earned)
+
+    def fit(self, basis: _Basis, policy: np.ndarray) -> tuple[Estimate, np.ndarray]:
+        """The policy's estimate, and each row's weight in it."""
+        features, grams, earned = basis
+        shape = earned.shape
+        system = np.einsum("kde,kj->kdje", grams, np.eye(features.sets), order="C")
+        for k, block in self._blocks:
+            now = features(block, self.taken)[0]
             for j, some, later, shares in _by_set(*features(self._after[block], policy)):
                 system[k, :, j] -= now[some].T @ (later * (shares * self._discount[block][some])[:, None])
         begun = sum(shares.T @ x for x, shares in (features(block, policy) for block in _split(self.first)))
@@ -118,12 +133,9 @@ class _Transitions:
         influences = values + np.bincount(self.episode[self._rows], row_weights * errors, len(values))
         return interval(influences, values.mean()), row_weights
 
-    def share_unknown(self, features: Features, policy: np.ndarray) -> float:
+    def share_unknown(self, basis: _Basis, policy: np.ndarray) -> float:
         """Of the rows: those where the policy's action has more leverage than any that was logged."""
-        grams = np.tile(_RIDGE * np.eye(features.size), [features.sets, 1, 1])
-        for k, block in self._blocks:
-            grams[k] += (x := features(block, self.taken)[0]).T @ x
-        inverses = np.linalg.inv(grams)
+        features, inverses = basis.features, np.linalg.inv(basis.grams)
 
         def leverage(block: np.ndarray, actions: np.ndarray) -> np.ndarray:
             total = np.zeros(len(block))

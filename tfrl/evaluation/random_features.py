@@ -26,8 +26,9 @@ class Features:
             raise ValueError(f"{self.sets} actions and {fixed - 1} features are too many for fitted Q evaluation")
         units = int(np.clip(min(_MOST_WEIGHTS, rows // _ROWS_A_WEIGHT) // self.sets - fixed, 0, _MOST_UNITS))
         sizes = np.repeat([width, elements], [width, elements])
-        self._mixing = np.random.default_rng(seed).normal(size=(width + elements, units)) / np.sqrt(sizes)[:, None]
-        self.size = fixed + units
+        mixing = np.random.default_rng(seed).normal(size=(width + elements, units)) / np.sqrt(sizes)[:, None]
+        self._mixing = np.pad(mixing, [(0, 0), (fixed, 0)])
+        self.size, self.random = fixed + units, units > 0
         if not discrete:
             sample = np.random.default_rng(0).choice(len(taken), min(len(taken), 50_000), replace=False)
             seen, actions = self._seen(sample), taken[sample].astype(float)
@@ -37,12 +38,15 @@ class Features:
 
     def __call__(self, index: np.ndarray, policy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For those rows of the observations and of `policy`: the features [R,D], and each set's share [R,K]."""
-        x = self._seen(index)
-        if self._discrete:
-            return np.column_stack([x, np.maximum(x @ self._mixing, 0)]), policy[index]
-        unusual = (policy[index] - x @ self._usual) / self._spread
-        x = np.column_stack([x, unusual])
-        return np.column_stack([x, unusual**2, np.maximum(x @ self._mixing, 0)]), np.ones([len(index), 1])
+        inputs = plain = self._seen(index)
+        if not self._discrete:
+            unusual = (policy[index] - inputs @ self._usual) / self._spread
+            inputs = np.column_stack([inputs, unusual])
+            plain = np.column_stack([inputs, unusual**2])
+        x = inputs @ self._mixing  # It has the room for the plain features too, which saves copying the rest.
+        np.maximum(x, 0, out=x)
+        x[:, : plain.shape[1]] = plain
+        return x, policy[index] if self._discrete else np.ones([len(index), 1])
 
     def values(self, index: np.ndarray, policy: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[R], with weights [K,D]."""

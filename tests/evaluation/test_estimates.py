@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.coverage import cartpole_trials
 from tfrl.bin.cli import main
+from tfrl.evaluation import bandit_estimates
 from tfrl.evaluation.bandit_estimates import estimate_bandit
 from tfrl.training.estimate import estimate
 
@@ -20,6 +21,27 @@ def test_the_worked_values():
     assert (result["effective_sample_size"], result["supported"]) == (1.8, False)
     with pytest.raises(ValueError, match="row 3: the propensity"):
         estimate_bandit([0, 1, 0], [1, 0, 0], [0.5, 0.5, 0], [1, 0])
+
+
+def test_the_reward_model_matches_a_regression_for_each_action_and_fold_in_blocks_of_any_size(monkeypatch):
+    random = np.random.default_rng(1)
+    action, reward, features = random.integers(3, size=61), random.normal(size=61), random.normal(size=(61, 6))
+    target, x = random.dirichlet(np.ones(4), 61), np.c_[features, np.ones(61)]  # The last action is never taken.
+
+    def model(rows):
+        penalised = [
+            (np.r_[x[r], np.eye(7)], np.r_[reward[r] - reward.mean(), np.zeros(7)])
+            for r in (rows & (action == a) for a in range(4))
+        ]
+        return reward.mean() + x @ np.transpose([np.linalg.lstsq(*each)[0] for each in penalised])
+
+    fold = np.random.default_rng(0).permutation(61) % 5
+    apart = sum((fold == k)[:, None] * model(fold != k) for k in range(5))
+    monkeypatch.setattr(bandit_estimates, "_AT_ONCE", 50)
+    result = estimate_bandit(action, reward, np.full(61, 1 / 3), target, features)
+    robust = np.sum(target * apart, axis=1) + 3 * target[range(61), action] * (reward - apart[range(61), action])
+    assert result["doubly_robust"]["value"] == pytest.approx(robust.mean())
+    assert result["direct"]["value"] == pytest.approx(np.sum(target * model(fold >= 0)) / 61)
 
 
 def test_the_reward_model_is_cross_fitted():

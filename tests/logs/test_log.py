@@ -157,6 +157,13 @@ def test_what_is_no_category_does_not_become_one(tmp_path, cells, cause):
     assert len(column.vocabulary) == len(set(cells))
 
 
+def test_the_scales_of_a_long_log_come_from_every_row():
+    step = np.arange(400_000) % 2  # Every other row would show a constant.
+    columns = {"spent": 4000 * step, "fixed": np.full(400_000, 0.1), "late": 2**23 + step}
+    schema = Log(columns | {"action": step, "reward": step}, list(columns)).schema
+    np.testing.assert_allclose([schema.mean, schema.deviation], [[2000, 0.1, 2**23 + 0.5], [2000, 1, 0.5]])
+
+
 def test_intervals_are_categories_and_listed_prices_are_discrete():
     rows = {"observation": ["(0, 10]", "[10, 20)", "[20-30]"], "action": [9.99, 5, 9.99], "reward": [0, 1, 0]}
     log = Log(rows, actions=[5, 7.5, 9.99])

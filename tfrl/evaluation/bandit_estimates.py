@@ -1,14 +1,14 @@
 """A policy's mean reward, from another policy's decisions (Dudík et al., 2011). Axes: R rows, A actions, D features."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfrl.evaluation.intervals import effective_size, interval, verdict
-from tfrl.ops import ridge
 
-_FOLDS, _BLOCK = 5, 1 << 16
+_FOLDS = 5
+_AT_ONCE = 1 << 21  # Rows times features or actions.
 _MOST_SUMS = 1 << 25  # Actions times features squared.
 
 
@@ -77,34 +77,34 @@ def _doubts(action: np.ndarray, reward: np.ndarray, weight: np.ndarray, target: 
 
 def _modelled(features: Any, action: np.ndarray, reward: np.ndarray, target: np.ndarray) -> tuple[Any, ...]:
     """The direct estimate; and from the folds that each row is not in, the policy's reward and the logged action's."""
-    count, arms = target.shape
-    width, centre = features.shape[1] + 1, reward.mean()
-    fold, spans = (
-        np.random.default_rng(0).permutation(count) % _FOLDS,
-        [slice(i, i + _BLOCK) for i in range(0, count, _BLOCK)],
-    )
+    (count, arms), width, centre = target.shape, features.shape[1] + 1, reward.mean()
+    fold = np.random.default_rng(0).permutation(count) % _FOLDS
 
-    def inputs(span: slice) -> np.ndarray:
-        return np.pad(np.asarray(features[span], float), [(0, 0), (0, 1)], constant_values=1)
+    def blocks(rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Some of those rows at a time, and their features with a 1."""
+        size = 1 + _AT_ONCE // max(width, arms)
+        for some in np.split(rows, range(size, len(rows), size)):
+            yield some, np.column_stack([features[some], np.ones(len(some))])
 
-    sums = ridge.Sums(*(tf.zeros([_FOLDS * arms, *spec.shape], spec.dtype) for spec in ridge.sums_spec(width)))
-    for span in spans:
-        rows = inputs(span), reward[span] - centre, (fold[span] * arms + action[span]).astype(np.int32)
-        sums = ridge.add_rows(sums, *map(tf.constant, rows))
-    by_fold = [part.numpy().reshape(_FOLDS, arms, *part.shape[1:]) for part in sums]
-    models = (np.concatenate([x.sum(axis=0) - x, x.sum(axis=0)[None]]).reshape(-1, *x.shape[2:]) for x in by_fold)
-    fit = ridge.solve(ridge.Sums(*map(tf.constant, models)), 1.0)  # Each fold left out in turn, and then none.
-    weights, root = fit.weights.numpy().reshape(_FOLDS + 1, arms, width), fit.root.numpy()[-arms:]
-    # How far each logged reward moves the direct estimate, through the model's weights.
-    leverage = np.einsum(
-        "aed,aef,af->ad", root, root, sum(target[span].T @ inputs(span) for span in spans), optimize=True
-    )
+    wanted: Any = sum(target[some].T @ x for some, x in blocks(np.arange(count)))  # [A,D]
+    # The weights with each fold left out in turn, and then none. And how far a reward moves the direct estimate.
+    weights, leverage = np.empty((_FOLDS + 1, arms, width)), np.empty((arms, width))
+    for arm, rows in enumerate(np.split(np.argsort(action), np.cumsum(np.bincount(action, minlength=arms))[:-1])):
+        grams, moments = np.zeros((_FOLDS + 1, width, width)), np.zeros((_FOLDS + 1, width))
+        for some, x in blocks(rows):
+            for k in range(_FOLDS):
+                part = x[held := fold[some] == k]
+                grams[k] += part.T @ part
+                moments[k] += (reward[some][held] - centre) @ part
+        grams, moments = grams.sum(axis=0) - grams + np.eye(width), moments.sum(axis=0) - moments
+        weights[:, arm] = np.linalg.solve(grams, moments[..., None])[..., 0]
+        leverage[arm] = np.linalg.solve(grams[-1], wanted[arm])
+
     direct, pull, expected, predicted = np.empty((4, count))
-    for span in spans:
-        x, taken, own = inputs(span), action[span], np.arange(len(action[span]))
-        every = centre + x @ weights.transpose(0, 2, 1)  # [folds + 1, R, A]
-        apart = every[fold[span], own]
-        expected[span], predicted[span] = np.sum(target[span] * apart, axis=1), apart[own, taken]
-        direct[span] = np.sum(target[span] * every[-1], axis=1)
-        pull[span] = np.sum(leverage[taken] * x, axis=1) * (reward[span] - predicted[span])
+    for k in range(_FOLDS):
+        for some, x in blocks(np.flatnonzero(fold == k)):
+            apart, whole, chances = centre + x @ weights[k].T, centre + x @ weights[-1].T, target[some]
+            expected[some], direct[some] = np.vecdot(chances, apart), np.vecdot(chances, whole)
+            predicted[some] = apart[range(len(some)), action[some]]
+            pull[some] = np.vecdot(leverage[action[some]], x) * (reward[some] - predicted[some])
     return interval(direct + pull, direct.mean()), expected, predicted

@@ -42,14 +42,17 @@ def recognise(folder: Path, hashes: np.ndarray, ids: np.ndarray | None) -> np.nd
     import pandas as pd
 
     known, values = np.zeros(hashes.shape[1], bool), [np.zeros((2, 0), np.uint64)]
+    known_ids = []
     for path in folder.glob("*.npz"):
         stored = read_arrays(path)
         if "ids" in stored and ids is not None:
-            known |= pd.Index(ids).isin(stored["ids"])
+            known_ids.append(stored["ids"])
         elif "start" in stored and _digest(hashes[1, : stored["start"][0]]) == stored["start"][1]:
             known[: stored["start"][0]] = True
         elif "values" in stored:
             values.append(stored["values"])
+    if known_ids:
+        known |= pd.Index(ids).isin(np.concatenate(known_ids))
     seen, same = (pd.Index(new).isin(old) & ~known for new, old in zip(hashes, np.hstack(values), strict=True))
     return known | seen if same.sum() >= 0.99 * seen.sum() else known
 

@@ -194,10 +194,14 @@ def _folded(word: str) -> str:
 
 
 def moments(stored: np.ndarray) -> dict[str, Any]:
-    """Each number's mean and standard deviation, or 1 where it never varies, from at most 200,000 spread rows."""
-    sample = stored[:: -(-len(stored) // 200_000)].astype(np.float64)
-    deviation = sample.std(axis=0)
-    return {"mean": sample.mean(axis=0).tolist(), "deviation": np.where(deviation > 1e-30, deviation, 1).tolist()}
+    """Each number's mean and standard deviation, or 1 where it never varies."""
+    origin, sums = stored[0].astype(np.float64), np.zeros((2, stored.shape[1]))
+    for block in np.array_split(stored, 1 + stored.size // 2**16):
+        moved = block - origin  # A constant's sums are then exactly 0.
+        sums += np.ones(len(moved)) @ moved, np.einsum("rd,rd->d", moved, moved)
+    shift, square = sums / len(stored)
+    deviation = np.sqrt(np.maximum(square - shift**2, 0))
+    return {"mean": (origin + shift).tolist(), "deviation": np.where(deviation > 1e-30, deviation, 1).tolist()}
 
 
 def mapped(shape: Sequence[int], dtype: Any) -> np.ndarray:

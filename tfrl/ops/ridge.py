@@ -74,7 +74,7 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         held *= tf.cast(place < tf.gather(ends, owner)[:, None], x.dtype)[:, :, None]
         return matmul(held, held, transpose_a=True)
 
-    further, number = tf.maximum(counts - 1, 0) // hand, tf.range(rows // hand)
+    further, number = tf.maximum(counts - 1, 0) // hand, tf.range((rows - 1) // hand)
     owner = tf.minimum(tf.searchsorted(tf.cumsum(further), number, "right"), models - 1)
     more = products(owner, 1 + number - tf.gather(tf.cumsum(further, exclusive=True), owner))
     return added(sums, tf.tensor_scatter_nd_add(products(tf.range(models), 0), owner[:, None], more))

@@ -17,7 +17,7 @@ from tfrl.trajectories import TimeStep
 
 _SAMPLES = 256
 _AT_ONCE = 4096  # Samples times arms. It bounds the memory that a row takes.
-_MOST_FEATURES = 4096  # Each model keeps two D x D matrices.
+_MOST_FEATURES, _MOST_SUMS = 4096, 1 << 28  # Each model keeps two D x D matrices, and an update makes several more.
 
 
 class LinearPolicy(BanditPolicy):
@@ -42,10 +42,13 @@ class LinearPolicy(BanditPolicy):
         example, _ = self.contexts.chosen(specs.zeros(time_step_spec.observation, 1), tf.zeros([1], tf.int32))
         self.input_spec = tf.TensorSpec(example.shape[1:], example.dtype)
         self.n_features = features = self._encode(example).shape[1]
-        if not 0 < features <= _MOST_FEATURES:
-            raise ValueError(f"a linear bandit takes 1 to {_MOST_FEATURES} features; got {features}")
-        self.centre = tf.Variable(tf.zeros([features], tf.float64), trainable=False)
         models = self.contexts.n_models
+        if not 0 < features <= (most := min(_MOST_FEATURES, math.isqrt(_MOST_SUMS // models))):
+            raise ValueError(
+                f"a linear bandit with {self.contexts.n_arms:,} arms takes 1 to {most:,} features; got {features:,}. "
+                "In a log, each category of a column is a feature"
+            )
+        self.centre = tf.Variable(tf.zeros([features], tf.float64), trainable=False)
         self._weights = tf.Variable(tf.zeros([models, features], tf.float64), trainable=False)
         # A spread is a sum of squares, so float32 loses nothing that matters, and halves the largest product.
         self._root = tf.Variable(tf.eye(features, batch_shape=[models]), trainable=False)

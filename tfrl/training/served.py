@@ -19,11 +19,15 @@ def serve_rows(
     if schema.actions and not np.array_equal(model.get_metadata()["action_names"], tf.constant(schema.actions)):
         raise ValueError(f"{folder.schema} lists other actions than the export has: one of them has been changed")
     features = sum(len(column.vocabulary or ()) or column.width for column in schema.columns)
-    size, blocks = int(np.clip(_AT_ONCE // max(1, features * len(schema.actions or [0])), 1, _MOST_ROWS)), []
+    size = int(np.clip(_AT_ONCE // max(1, features * len(schema.actions or [0])), 1, _MOST_ROWS))
+    answers: dict[str, np.ndarray] = {}
     for start in range(0, len(stored), size):
         served = serve(schema.raw(stored[start : start + size]))
-        blocks.append({name: served[name].numpy() for name in outputs if name in served})
-    answers = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        for name in served.keys() & outputs:
+            block = served[name].numpy()
+            if not start:
+                answers[name] = np.empty((len(stored), *block.shape[1:]), block.dtype)
+            answers[name][start : start + size] = block
     if schema.action_type == "string":
         answers["action"] = np.array([action.decode() for action in answers["action"]], object)
     return answers

@@ -165,7 +165,7 @@ def test_neural_linear_learns_what_no_line_can_on_a_user_s_encoder():
         (3, {"gamma": 1.1}, "gamma"),
         (3, {"alpha": -1}, "alpha"),
         (3, {"exploration_floor": 2}, "exploration_floor"),
-        (5000, {}, "1 to 4096 features"),
+        (5000, {}, "1 to 4,096 features"),
         ({"user": tf.TensorSpec([3])}, {}, "keys from context, per_arm, mask"),
         ({"mask": tf.TensorSpec([3])}, {}, r"mask must have shape \[A\] with A = 2"),
     ],
@@ -173,6 +173,11 @@ def test_neural_linear_learns_what_no_line_can_on_a_user_s_encoder():
 def test_bad_arguments_are_named(spec, options, cause):
     with pytest.raises(ValueError, match=cause):
         bandit(LinearUCBAgent, spec, 2, **options)
+
+
+def test_many_arms_leave_room_for_fewer_features():
+    with pytest.raises(ValueError, match="with 300 arms takes 1 to 945 features; got 2,006"):
+        bandit(LinearUCBAgent, 2005, 300)
 
 
 def test_an_encoder_that_is_nan_on_some_inputs_never_poisons_the_model():

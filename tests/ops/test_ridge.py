@@ -45,6 +45,14 @@ def test_the_posterior_and_the_evidence_match_the_textbook(compiled, shares):
             np.testing.assert_allclose(evidence[m] - len(ys) / 2 * np.log(2 * np.pi * noise), marginal.logpdf(ys))
 
 
+@pytest.mark.parametrize("counts", [[513, 0, 128], [256], [7]], ids=str)
+def test_long_batches_are_dealt_into_many_hands(compiled, counts):
+    model = RANDOM.permutation(np.repeat(np.arange(len(counts), dtype=np.int32), counts))
+    x, empty = RANDOM.normal(size=(len(model), 5)), specs.zeros(ridge.sums_spec(5), len(counts))
+    sums = compiled(ridge.add_rows)(empty, *map(tf.constant, (x, x[:, 0], model)))
+    np.testing.assert_allclose(sums.gram, [x[model == m].T @ x[model == m] for m in range(len(counts))], atol=1e-10)
+
+
 def test_huge_collinear_features_stay_finite():
     x = 1e8 * RANDOM.normal(size=(500, 1)) * np.ones(4)
     sums = ridge.add_rows(specs.zeros(ridge.sums_spec(4), 1), x, x[:, 0], np.zeros(500, np.int32))

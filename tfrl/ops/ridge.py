@@ -14,7 +14,7 @@ from tfrl.ops.products import matmul
 _DIRECT = 9  # Matrices up to this size are eliminated row by row, and larger ones are halved.
 _MOST_HALVINGS = 4  # Each doubles the program, and the time to compile it.
 _JITTER = 1e-13  # Of each diagonal entry. It keeps rounding in huge, collinear sums from making a pivot negative.
-_SMALLEST_HAND = 8
+_SMALLEST_HAND, _LARGE_HAND = 8, 128
 _LEAST_EVIDENCE = 1e-9  # Below this share of one model's, it is rounding.
 
 
@@ -45,8 +45,8 @@ def decayed(sums: Sums, factor: tf.Tensor | float) -> Sums:
 def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     """Adds row x[i], with target y[i], to the sums of model[i].
 
-    Rows are dealt into a hand for each model, so that one batched product does the work. A model with over twice its
-    share of the rows gets further hands, in a second product.
+    Rows are dealt into a hand for each model, so that one batched product does the work. A model with more rows
+    than a hand holds gets further hands, in a second product.
     """
     rows, models = tf.size(model), sums.energy.shape[0]
     joined = tf.concat([x, y[:, None]], axis=1)  # One product then gives all three sums.
@@ -60,9 +60,11 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
         held = tf.one_hot(model, models, dtype=x.dtype, axis=0)[:, :, None] * joined
         return added(sums, matmul(held, joined, transpose_a=True))
 
-    hand = tf.minimum(rows, tf.maximum(_SMALLEST_HAND, 2 * rows // models))
+    # The empty part of a hand is wasted work, and each hand's product takes memory.
+    largest = max(_LARGE_HAND, sums.moment.shape[1] // 4)
+    hand = tf.minimum(rows, tf.clip_by_value(2 * rows // models, _SMALLEST_HAND, largest))
     if x.shape[0] is not None:  # A size that is known when tracing gets a quicker product.
-        rows, hand = x.shape[0], min(x.shape[0], max(_SMALLEST_HAND, 2 * x.shape[0] // models))
+        rows, hand = x.shape[0], min(x.shape[0], largest, max(_SMALLEST_HAND, 2 * x.shape[0] // models))
     order = tf.argsort(model, stable=True)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(model), model, models)
     ends = tf.cumsum(counts)

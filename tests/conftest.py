@@ -65,9 +65,9 @@ def optimize_for(node):
     os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} --xla_backend_optimization_level={level}"
 
 
-@pytest.fixture(params=WRAPPERS)
+@pytest.fixture(params=["eager", "xla", pytest.param("graph", marks=pytest.mark.variant)])
 def compiled(request):
-    """Wraps a function in each way that users do."""
+    """Wraps a function in each way that users do. A graph is traced as for XLA, and runs the eager kernels."""
     return WRAPPERS[request.param]
 
 

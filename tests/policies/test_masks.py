@@ -110,7 +110,7 @@ def test_a_mask_from_info_holds_in_every_kind_of_batch(mode):
     assert GymnasiumEnvironment(Picky, mask_key=None).observation_spec().shape == []
 
 
-@pytest.mark.parametrize("kind", [PPOAgent, SimpleAC])
+@pytest.mark.parametrize("kind", with_variants([PPOAgent], SimpleAC))
 def test_an_actor_learns_within_the_mask(kind):
     env = GymnasiumEnvironment(Picky, 8)
     agent = kind(env.time_step_spec(), env.action_spec(), optimizer=keras.optimizers.Adam(0.01))

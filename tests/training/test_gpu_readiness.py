@@ -11,9 +11,9 @@ from tfrl.environments import GymnasiumEnvironment
 from tfrl.execution import Compiler, has_kernel, op_types
 from tfrl.training import experiment, shipped
 
-# Each has the agent of another config, with other sizes or in another world.
-ALIKE = """changepoint_drifting drq_atari ppo_cartpole ppo_gymnasium ppo_lunarlander ppo_pendulum qrdqn_acrobot
-qrdqn_gymnasium qrdqn_mountaincar sac_pendulum tqc_gymnasium tqc_pendulum"""
+# Each shares its agent, or most of it, with another config.
+ALIKE = """changepoint_drifting cql_pendulum drq_atari linucb_piecewise ppo_cartpole ppo_gymnasium ppo_lunarlander
+ppo_pendulum qrdqn_acrobot qrdqn_gymnasium qrdqn_mountaincar sac_pendulum tqc_gymnasium tqc_pendulum"""
 
 
 @pytest.fixture(params=with_variants(shipped.descriptions(), *ALIKE.split()), scope="module")

@@ -46,7 +46,7 @@ def cloning(log):
             1,
             marks=[pytest.mark.long_runs, pytest.mark.variant],
         ),
-        (True, cloning, 0.25, 0.4),
+        pytest.param(True, cloning, 0.25, 0.4, marks=pytest.mark.variant),
     ],
     ids=["cql", "cloning", "continuous cql", "continuous cloning"],
 )

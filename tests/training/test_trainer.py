@@ -210,7 +210,7 @@ def test_the_best_policy_cannot_be_kept_without_evaluations(tmp_path):
         small_trainer(tmp_path, eval_interval=None, keep_best=True)
 
 
-@pytest.mark.parametrize(("keep_best", "updates"), [(True, 160), (False, 260)])
+@pytest.mark.parametrize(("keep_best", "updates"), [(True, 160), pytest.param(False, 260, marks=pytest.mark.variant)])
 def test_the_export_is_the_latest_policy_unless_the_best_is_asked_for(tmp_path, monkeypatch, keep_best, updates):
     scores, weights = iter([5.0, 9.0, 7.0, 0.0]), {}
     trainer = small_trainer(tmp_path, eval_interval=100, keep_best=keep_best)
@@ -279,7 +279,7 @@ def test_a_new_trainer_exports_what_was_learned(trainer, tmp_path):
     ("third", "error", "cause"),
     [
         (lambda: 1 / 0, ZeroDivisionError, "division"),
-        (lambda: [1, 2], ValueError, r"shape \(2,\); its space says \(1,\)"),
+        pytest.param(lambda: [1, 2], ValueError, r"shape \(2,\); its space says \(1,\)", marks=pytest.mark.variant),
     ],
 )
 def test_a_python_environment_s_mistake_arrives_as_itself(tmp_path, third, error, cause):

@@ -38,7 +38,6 @@ def test_ties_are_broken_at_random(kind):
 
 
 @pytest.mark.long_runs
-@pytest.mark.parametrize("compiled", with_variants(["eager", "xla"], "graph"), indirect=True)
 def test_the_propensity_is_the_true_frequency_with_masks_and_a_floor(kind, compiled):
     agent = bandit(
         kind, {"context": tf.TensorSpec([2]), "mask": tf.TensorSpec([4], tf.int32)}, 4, exploration_floor=0.3

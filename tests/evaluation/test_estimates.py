@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.coverage import cartpole_trials
@@ -42,6 +43,16 @@ def test_the_reward_model_matches_a_regression_for_each_action_and_fold_in_block
     robust = np.sum(target * apart, axis=1) + 3 * target[range(61), action] * (reward - apart[range(61), action])
     assert result["doubly_robust"]["value"] == pytest.approx(robust.mean())
     assert result["direct"]["value"] == pytest.approx(np.sum(target * model(fold >= 0)) / 61)
+
+
+def test_features_may_be_a_frame_of_huge_collinear_columns():
+    random = np.random.default_rng(0)
+    began = 1.7e9 + random.uniform(0, 1e5, 600)
+    times = pd.DataFrame({"began": began, "ended": began + np.arange(600) % 5, "again": began})
+    result = estimate_bandit(
+        random.integers(3, size=600), random.normal(size=600), [1 / 3] * 600, [0.2, 0.3, 0.5], times
+    )
+    assert -0.2 < result["doubly_robust"]["low"] < result["doubly_robust"]["high"] < 0.2
 
 
 def test_the_reward_model_is_cross_fitted():

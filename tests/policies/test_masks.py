@@ -170,6 +170,7 @@ def test_a_log_s_mask_reaches_the_export(kind, tmp_path):
 def test_the_uniform_policy_keeps_to_a_log_s_mask_and_a_forbidden_row_is_named():
     result = tfrl.estimate(logged(), observation="x", mask="has_*", propensity="p")
     assert result["ips"]["value"] == pytest.approx(result["logged"]["value"])
+    assert tfrl.estimate(logged(), observation=(), mask="has_*", propensity="p")["ips"] == result["ips"]
     with pytest.raises(ValueError, match=r"row 1 .* took 'a', which its mask forbids"):
         tfrl.Log(logged(has_a=np.zeros(600)), "x", mask="has_*")
 

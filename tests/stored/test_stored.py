@@ -37,6 +37,7 @@ def test_a_stored_run_serves_and_goes_on_from_its_checkpoint(name):
         for output, value in expected.items():
             np.testing.assert_allclose(served[output], value, atol=1e-5)
     if name == "qrdqn_cartpole":
+        assert tfrl.specs.action_count(tfrl.load_policy(name).action_spec, "the export") == 2
         assert trainer.run(steps + 10)["updates"] == 10
         pd.testing.assert_frame_equal(pd.read_csv(f"{name}/metrics.csv")[: len(rows)], rows)
 

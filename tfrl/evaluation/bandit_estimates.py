@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfrl.evaluation.feature_rows import FeatureRows, feature_rows
 from tfrl.evaluation.intervals import effective_size, interval, verdict
+from tfrl.ops.ridge import regularised
 
 _FOLDS = 5
 _AT_ONCE = 1 << 21  # Rows times features or actions.
@@ -41,8 +43,10 @@ def estimate_bandit(
 
     weight = target[rows, action] / propensity
     if predictions is None:
-        blind = features is None or not 0 < target.shape[1] * features.shape[1] ** 2 <= _MOST_SUMS
-        direct, expected, predicted = _modelled(np.empty((len(rows), 0)) if blind else features, action, reward, target)
+        none = FeatureRows(np.empty((len(rows), 0)))
+        features = none if features is None else feature_rows(features)
+        blind = not 0 < target.shape[1] * features.shape[1] ** 2 <= _MOST_SUMS
+        direct, expected, predicted = _modelled(none if blind else features, action, reward, target)
         direct = None if blind else direct  # Each action's plain mean has all the logging policy's bias.
     else:
         predictions = np.broadcast_to(predictions, target.shape)
@@ -75,7 +79,7 @@ def _doubts(action: np.ndarray, reward: np.ndarray, weight: np.ndarray, target: 
     return doubts
 
 
-def _modelled(features: Any, action: np.ndarray, reward: np.ndarray, target: np.ndarray) -> tuple[Any, ...]:
+def _modelled(features: FeatureRows, action: np.ndarray, reward: np.ndarray, target: np.ndarray) -> tuple[Any, ...]:
     """The direct estimate; and from the folds that each row is not in, the policy's reward and the logged action's."""
     (count, arms), width, centre = target.shape, features.shape[1] + 1, reward.mean()
     fold = np.random.default_rng(0).permutation(count) % _FOLDS
@@ -96,7 +100,7 @@ def _modelled(features: Any, action: np.ndarray, reward: np.ndarray, target: np.
                 part = x[held := fold[some] == k]
                 grams[k] += part.T @ part
                 moments[k] += (reward[some][held] - centre) @ part
-        grams, moments = grams.sum(axis=0) - grams + np.eye(width), moments.sum(axis=0) - moments
+        grams, moments = regularised(grams.sum(axis=0) - grams, 1.0), moments.sum(axis=0) - moments
         weights[:, arm] = np.linalg.solve(grams, moments[..., None])[..., 0]
         leverage[arm] = np.linalg.solve(grams[-1], wanted[arm])
 

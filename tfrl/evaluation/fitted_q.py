@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.data import to_transitions
+from tfrl.evaluation.feature_rows import feature_rows
 from tfrl.evaluation.intervals import effective_size, interval, verdict
 from tfrl.evaluation.random_features import Features
 from tfrl.faults import check_fractions
@@ -28,7 +29,7 @@ def estimate_sequential(log: Trajectory, target: np.ndarray, gamma: float = 0.99
     actions. Like `fqe`, it counts what a truncated episode would have gone on to earn.
 
     Args:
-        log: Whole episodes as arrays [R]. Observations are [R,width], on about the scale of 1. Discrete actions count
+        log: Whole episodes as arrays [R]. Observations are vectors on about the scale of 1. Discrete actions count
             from 0.
         target: In each row, the policy's chances [R,A] of discrete actions, or its continuous action.
         gamma: The discount factor.
@@ -83,7 +84,7 @@ class _Transitions:
         self.first, self.episode = np.flatnonzero(begins), np.cumsum(begins) - 1
         if len(self.first) < 2:
             raise ValueError(f"an estimate needs at least 2 episodes; got {len(self.first)}")
-        self._observation, self._reward = log.observation, log.reward
+        self._observation, self._reward = feature_rows(log.observation), log.reward
         marks = log._replace(observation=np.arange(size), action=(), policy_info=(), discount=np.float32(log.discount))
         marks = marks._replace(reward=np.float32(log.reward))
         steps = to_transitions(tf.nest.map_structure(lambda x: tf.constant(np.append(x, x[:1])[None]), marks), 1.0)

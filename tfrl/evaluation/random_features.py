@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tfrl.evaluation.feature_rows import FeatureRows
+
 _MOST_WEIGHTS, _MOST_UNITS, _ROWS_A_WEIGHT = 4096, 256, 50
 _FINEST = 0.05  # Of a continuous action's deviation. The log's choices are not told apart more closely.
 
@@ -17,7 +19,7 @@ class Features:
         taken: One-hot discrete actions, or continuous ones on any scale.
     """
 
-    def __init__(self, observation: np.ndarray, taken: np.ndarray, discrete: bool, rows: int, seed: int) -> None:
+    def __init__(self, observation: FeatureRows, taken: np.ndarray, discrete: bool, rows: int, seed: int) -> None:
         self._observation, self._discrete = observation, discrete
         self.sets: int = taken.shape[1] if discrete else 1
         elements = 0 if discrete else taken.shape[1]

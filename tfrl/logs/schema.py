@@ -163,7 +163,7 @@ class Schema:
                 parts.append(scores[..., run[0][1].start : run[-1][1].stop])
             else:
                 parts += [tf.one_hot(tf.cast(stored[..., s.start], tf.int32), len(c.vocabulary or ())) for c, s in run]
-        return tf.concat(parts, axis=-1)
+        return tf.concat(parts or [scores[..., :0]], axis=-1)
 
     def decode(self, action: tf.Tensor) -> tf.Tensor:
         """The −1 that answers an empty mask becomes empty text, or one below the lowest number."""

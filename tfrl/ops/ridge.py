@@ -4,7 +4,7 @@ With sums G = XᵀX and b = Xᵀy, and a prior of mean θ₀ and diagonal precis
 (G + Λ)⁻¹(b + Λθ₀) and the covariance σ²(G + Λ)⁻¹, where σ² is the variance of the noise.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -82,10 +82,15 @@ def add_rows(sums: Sums, x: tf.Tensor, y: tf.Tensor, model: tf.Tensor) -> Sums:
     return added(sums, tf.tensor_scatter_nd_add(products(tf.range(models), 0), owner[:, None], more))
 
 
+def regularised(gram: Any, precision: Any) -> Any:
+    """G + Λ, of tensors or of arrays."""
+    eye = np.eye(gram.shape[-1])
+    return gram * (1 + _JITTER * eye) + precision * eye
+
+
 def solve(sums: Sums, precision: tf.Tensor, prior_mean: tf.Tensor | float = 0.0) -> Fit:
     """The posterior, for a prior whose precision and mean are each a scalar or [D]."""
-    eye = np.eye(sums.gram.shape[-1])
-    root = inverse_cholesky(sums.gram * (1 + _JITTER * eye) + precision * eye)
+    root = inverse_cholesky(regularised(sums.gram, precision))
     whitened = tf.linalg.matvec(root, sums.moment + precision * prior_mean)
     return Fit(tf.linalg.matvec(root, whitened, transpose_a=True), root)
 

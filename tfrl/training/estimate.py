@@ -1,6 +1,5 @@
 """What `tfrl estimate` does: from a log and a policy to the estimators' arrays."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfrl.evaluation.bandit_estimates import estimate_bandit
+from tfrl.evaluation.feature_rows import FeatureRows
 from tfrl.evaluation.fitted_q import estimate_sequential
 from tfrl.faults import check_fractions
-from tfrl.logs import Log, Schema, learned
+from tfrl.logs import Log, learned
 from tfrl.training.run_folder import RunFolder
 from tfrl.training.served import serve_rows
 from tfrl.trajectories import StepType
@@ -50,23 +50,13 @@ def estimate(
     if not fresh.all():
         rows = tf.nest.map_structure(lambda column: column[fresh], rows)
 
-    target, features = _target(folder, log, rows.observation), _Features(log.schema, rows.observation)
+    target = _target(folder, log, rows.observation)
+    features = FeatureRows(rows.observation, lambda stored: log.schema.features(tf.constant(stored)))
     if log.propensity is not None and not log.sequential:
         result = estimate_bandit(rows.action, rows.reward, log.propensity[fresh], target, features)
     else:
         result = estimate_sequential(rows._replace(observation=features), target, gamma)
     return result | {"rows_learned_from": int(size - fresh.sum())}
-
-
-class _Features:
-    """What an agent sees, like an array [rows, features]. It is made as it is read, since one-hot text is large."""
-
-    def __init__(self, schema: Schema, stored: np.ndarray) -> None:
-        self._schema, self._stored = schema, stored
-        self.shape = len(stored), math.prod(schema.features(tf.constant(stored[:1])).shape)
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self._schema.features(tf.constant(self._stored[rows])).numpy().reshape(len(rows), self.shape[1])
 
 
 def _read(source: Any, columns: dict[str, Any]) -> Log:

@@ -17,22 +17,25 @@ from tfrl.trajectories import Trajectory
 
 
 class Bootstrap(Stateful):
-    """n-step targets, on as many augmented views of each observation as the pipeline asks for."""
+    """n-step targets, on as many augmented views of each observation as the pipeline asks for.
+
+    A log's windows may have another n, `logged_steps`.
+    """
 
     def __init__(
         self,
         observation_spec: Any,
         gamma: float,
-        n_steps: int | None,
+        n_steps: int,
         augmentation: AugmentationPipeline | None,
         seed: int,
+        logged_steps: int | None = None,
     ) -> None:
-        played, logged = (3, 1) if n_steps is None else (n_steps, n_steps)
-        check_counts(1, n_step_update=played)
+        check_counts(1, n_step_update=n_steps)
         check_fractions(gamma=gamma)
         if not isinstance(augmentation, AugmentationPipeline | None):
             raise ValueError(f"augmentation must be a pipeline, such as DrQPipeline([...], 2); got {augmentation!r}")
-        self.window, self.logged_window = played + 1, logged + 1
+        self.window, self.logged_window = n_steps + 1, (logged_steps or n_steps) + 1
         self._gamma, self.augmentation = gamma, augmentation or AugmentationPipeline()
         for place, part in enumerate(self.augmentation.augmentations):
             part.default_seed(seed, f"augmentation {place}")

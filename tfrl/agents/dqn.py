@@ -69,7 +69,8 @@ class DqnAgent(Agent):
         seed: int = 0,
     ) -> None:
         masks = Masks(specs.observation_of(time_step_spec), action_spec, observation_and_action_constraint_splitter)
-        self._bootstrap = Bootstrap(masks.input_spec, gamma, n_step_update, augmentation, seed)
+        played, logged = (3, 1) if n_step_update is None else (n_step_update, n_step_update)
+        self._bootstrap = Bootstrap(masks.input_spec, gamma, played, augmentation, seed, logged)
         check_sizes(conservative_weight=conservative_weight, zero_allowed=True)
         self.double_q, self._conservative_weight = double_q, conservative_weight
 

@@ -28,8 +28,7 @@ class Features:
             raise ValueError(f"{self.sets} actions and {fixed - 1} features are too many for fitted Q evaluation")
         units = int(np.clip(min(_MOST_WEIGHTS, rows // _ROWS_A_WEIGHT) // self.sets - fixed, 0, _MOST_UNITS))
         sizes = np.repeat([width, elements], [width, elements])
-        mixing = np.random.default_rng(seed).normal(size=(width + elements, units)) / np.sqrt(sizes)[:, None]
-        self._mixing = np.pad(mixing, [(0, 0), (fixed, 0)])
+        self._mixing = np.random.default_rng(seed).normal(size=(width + elements, units)) / np.sqrt(sizes)[:, None]
         self.size, self.random = fixed + units, units > 0
         if not discrete:
             sample = np.random.default_rng(0).choice(len(taken), min(len(taken), 50_000), replace=False)
@@ -45,9 +44,9 @@ class Features:
             unusual = (policy[index] - inputs @ self._usual) / self._spread
             inputs = np.column_stack([inputs, unusual])
             plain = np.column_stack([inputs, unusual**2])
-        x = inputs @ self._mixing  # It has the room for the plain features too, which saves copying the rest.
-        np.maximum(x, 0, out=x)
-        x[:, : plain.shape[1]] = plain
+        x = np.empty((len(index), self.size))
+        x[:, : plain.shape[1]], units = plain, x[:, plain.shape[1] :]
+        np.maximum(np.matmul(inputs, self._mixing, out=units), 0, out=units)
         return x, policy[index] if self._discrete else np.ones([len(index), 1])
 
     def values(self, index: np.ndarray, policy: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -174,6 +174,13 @@ def run_again(trainer, root, steps):
     return trainer.run(steps)
 
 
+def in_copy(trainer, source, root):
+    """The trainer, restored from a copy of the run folder `source`. That saves compiling too."""
+    trainer.folder = RunFolder(shutil.copytree(source, root, dirs_exist_ok=True))
+    trainer.restore()
+    return trainer
+
+
 def trained(env, agent, steps, feed=None):
     """The loop alone, with no run folder."""
     loop = TrainingLoop(env, agent, feed or default_feed(env, agent)(env, agent), ())

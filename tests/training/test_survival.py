@@ -1,7 +1,6 @@
 """Signals, full disks and damage."""
 
 import resource
-import shutil
 import signal
 import sys
 
@@ -10,12 +9,11 @@ import pytest
 import tensorflow as tf
 
 import tfrl
-from tests.worlds import no_exports, run_again, small_trainer, snapshot
+from tests.worlds import in_copy, no_exports, run_again, small_trainer, snapshot
 from tfrl.evaluation import Rollouts
 from tfrl.faults import Fault
 from tfrl.training import checkpoints
 from tfrl.training.intervals import next_due
-from tfrl.training.run_folder import RunFolder
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +32,7 @@ def unbroken(tmp_path_factory):
 def trainer(unbroken, tmp_path):
     """The run in a copy of that folder. Whatever a test does to it, it must go on to the same end."""
     trainer, begun, state, metrics = unbroken
-    trainer.folder = RunFolder(shutil.copytree(begun, tmp_path, dirs_exist_ok=True))
-    trainer.restore()
-    yield trainer
+    yield in_copy(trainer, begun, tmp_path)
     with no_exports():
         trainer.run(400)
     np.testing.assert_equal(snapshot(trainer), state)

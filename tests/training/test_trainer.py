@@ -14,6 +14,7 @@ from tests.worlds import (
     PYTHON_WORLD_MODE,
     Counter,
     Probe,
+    in_copy,
     no_exports,
     run_again,
     small_agent,
@@ -27,7 +28,6 @@ from tfrl.faults import Fault
 from tfrl.metrics import AverageEpisodeLengthMetric, Metric
 from tfrl.networks import VectorEncoder
 from tfrl.training import checkpoints, evaluator
-from tfrl.training.run_folder import RunFolder
 
 
 def rows(root):
@@ -46,10 +46,7 @@ def begun(tmp_path_factory):
 @pytest.fixture
 def trainer(begun, tmp_path):
     """`small_trainer(tmp_path)` at step 0, compiled only once."""
-    trainer, root = begun
-    trainer.folder = RunFolder(shutil.copytree(root, tmp_path, dirs_exist_ok=True))
-    trainer.restore()
-    return trainer
+    return in_copy(*begun, tmp_path)
 
 
 class Readouts(Metric):
@@ -264,7 +261,7 @@ def test_a_folder_in_use_or_of_another_run_is_refused(trainer, tmp_path):
     trainer.run(10)
     with pytest.raises(ValueError, match="seed 0, not 1"):
         small_trainer(tmp_path, seed=1).restore()
-    with pytest.raises(ValueError, match=r"or settings: agent/.* is \(4, 12\) there and \(4, 13\) here"):
+    with pytest.raises(ValueError, match=r"other parts or settings: agent/.* is \(4, 12\) there and \(4, 13\) here"):
         small_trainer(tmp_path, agent=small_agent(CartPole(), encoder=VectorEncoder((13,)))).restore()
 
 

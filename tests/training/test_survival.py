@@ -87,7 +87,7 @@ def test_a_run_that_diverges_keeps_its_last_checkpoint_and_export(trainer):
 def test_resuming_and_loading_unpickle_nothing(trainer):
     unpickled = []
     sys.addaudithook(lambda event, arguments: event == "pickle.find_class" and unpickled.append(arguments))
-    trainer._loaded = None
+    trainer._keeper.note_change()
     trainer.run(160)
     tfrl.load_policy(trainer.folder.root)
     assert unpickled == []

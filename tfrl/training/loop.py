@@ -1,7 +1,7 @@
 """The training loop: act, step, observe, and make the updates that have come due."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -11,7 +11,7 @@ from tfrl.agents import Agent
 from tfrl.drivers import Driver
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
-from tfrl.faults import FaultLog
+from tfrl.faults import Fault, FaultLog, python_errors
 from tfrl.metrics import EnvironmentSteps, LockstepCount, Metric, standard_metrics
 from tfrl.state import Stateful
 from tfrl.training.feeds import Feed
@@ -131,6 +131,15 @@ class TrainingLoop(Stateful):
 
     def forget_losses(self) -> None:
         self._loss_sums.assign(self._no_losses)
+
+    @contextlib.contextmanager
+    def naming_the_step(self) -> Iterator[None]:
+        """Adds the step count to a fault's message."""
+        try:
+            with python_errors():
+                yield
+        except Fault as fault:
+            raise Fault(f"{fault}, at step {int(self.steps.result())}") from None
 
     def _read(self) -> Readings:
         return Readings(

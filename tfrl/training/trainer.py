@@ -6,7 +6,7 @@ import contextlib
 import sys
 import time
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,17 @@ from tfrl.agents import Agent
 from tfrl.callbacks import NeedsTensorFlow
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
-from tfrl.faults import Fault, check_counts, check_finite, check_kind, check_sizes, python_errors
+from tfrl.faults import check_counts, check_kind, check_sizes
 from tfrl.files import write_text
 from tfrl.metrics import Metric
-from tfrl.state import layers_in, named_variables, refresh_constants
 from tfrl.training import checkpoint_file, checkpoints, curve, starting, summary
 from tfrl.training.evaluator import Evaluator
 from tfrl.training.feeds import Feed
 from tfrl.training.intervals import next_due
+from tfrl.training.keeper import Keeper
 from tfrl.training.log_feed import default_feed
-from tfrl.training.loop import Readings, TrainingLoop
+from tfrl.training.loop import TrainingLoop
 from tfrl.training.progress import progress_bar
-from tfrl.training.record import Record
 from tfrl.training.run_folder import MetricsLog, Row, RunFolder
 from tfrl.training.signals import Stopped, signals_held
 
@@ -94,11 +93,9 @@ class Trainer:
         self.folder = RunFolder(root_dir if replica.is_chief else Path(root_dir, "replicas", str(replica.index)))
         self._log_interval, self._final_episodes = log_interval, final_episodes
         self._eval_interval = eval_interval if self._evaluator.environment else None
-        self._checkpoint_seconds, self._mode, self._seed = checkpoint_seconds, mode, seed
-        self._record, self._start_from = Record(seed, replicas=replica.count), start_from
+        self._checkpoint_seconds, self._mode, self._start_from = checkpoint_seconds, mode, start_from
+        self._keeper = Keeper(self.loop, self._evaluator.best, self.folder, seed)
         self._progress = progress and replica.is_chief
-        self._loaded: Path | None = None  # The checkpoint that the variables agree with.
-        self._chunk: Callable[[tf.Tensor], Readings] | None = None
 
     @property
     def steps(self) -> int:
@@ -107,7 +104,7 @@ class Trainer:
     @property
     def variables(self) -> dict[str, tf.Variable]:
         """All the state that a checkpoint holds, by name."""
-        return named_variables({**vars(self.loop), "best": self._evaluator.best})
+        return self._keeper.variables
 
     def run(self, steps: int, config: str | None = None) -> dict[str, Any]:
         """Trains until the run has taken `steps` in all, then exports the policy and scores the export.
@@ -146,61 +143,21 @@ class Trainer:
             if self._replica.is_chief:
                 self.export()
                 score = self._evaluator.score_export(self.folder.policy, self._final_episodes)
-            self.folder.write_summary(result := summary.summarise(self.loop, self._record, score))
+            self.folder.write_summary(result := summary.summarise(self.loop, self._keeper.record, score))
             self._replica.poll(0)  # A worker that left early would look dead to the others.
         yield result
 
     def restore(self) -> bool:
         """Loads the latest checkpoint, if there is one, and says whether there was."""
-        if (path := self._latest()) and path != self._loaded:
-            self._load(path, self.variables)
-            self.loop.environment.resume()
-            self._record, self._loaded = Record(**checkpoint_file.read_record(path)), path
-        return path is not None
+        return self._keeper.restore()
 
     def export(self, path: str | Path | None = None) -> None:
         """Writes the latest checkpoint's policy, by default to `policy/`. A path that ends in `.tflite` gets LiteRT."""
-        if (latest := self._latest()) and latest != self._loaded:
-            self._loaded = None  # The other parts are left out: with replicas, their sizes are each one's share.
-            for name, part in {"agent": self.loop.agent, "best": self._evaluator.best}.items():
-                if part:
-                    self._load(latest, part.variables, name)
-            self._record = Record(**checkpoint_file.read_record(latest))
-        self._evaluator.export(self.folder, path, self._record.live_is_best)
-
-    def _load(self, path: Path, variables: dict[str, tf.Variable], part: str = "") -> None:
-        checkpoint_file.restore(path, variables, part)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        if refresh_constants(self.loop.agent):
-            self._chunk = None
-
-    def _latest(self) -> Path | None:
-        """The folder's checkpoint, once it is known to be this run's."""
-        if (path := checkpoints.latest(self.folder.checkpoints)) and path != self._loaded:
-            if (seed := checkpoint_file.read_record(path)["seed"]) != self._seed:
-                raise ValueError(f"{self.folder.root} holds a run with seed {seed}, not {self._seed}")
-            schema, has_begun = self.loop.environment.schema, checkpoints.number(path) or self.folder.schema.exists()
-            if schema and has_begun and self.folder.read_schema().digest != schema.digest:
-                raise ValueError(f"{self.folder.root} holds a run on other rows than this log's: use another root_dir")
-        return path
+        self._keeper.restore_policies()
+        self._evaluator.export(self.folder, path, self._keeper.record.live_is_best)
 
     def _begin(self) -> None:
-        if self.restore() and self._record.replicas != self._replica.count:
-            raise ValueError(
-                f"{self.folder.root} holds a run with {self._record.replicas} replicas, not {self._replica.count}"
-            )
-        checkpoints.in_step(self.folder.checkpoints, self._replica)
-        resumed = self.restore()
-        self._record.mode = self._compiler.mode
-        if not resumed:
-            if self._start_from is not None:
-                starting.take_agent(self.loop.agent, self._start_from)
-                self._refresh()
-            weights = (weight for layer in layers_in(self.loop.agent) for weight in layer.trainable_weights)
-            self._replica.copy_first(list({id(x): x.value for x in weights}.values()))  # Users' may have no seed.
-            self._save()
+        self._keeper.begin(self._compiler.mode, self._start_from)
         self._compile()  # Again, if what was loaded has changed a constant.
         if self._progress:
             start = f"Resuming at step {self.steps:,}" if self.steps else "Starting"
@@ -208,7 +165,7 @@ class Trainer:
             print(f"{start} on {where} in mode {self._compiler.mode}: {self._compiler.reason}.", file=sys.stderr)
 
     def _begin_in_python_mode(self) -> None:
-        reached, self._mode, self._chunk = self.steps, "python", None
+        reached, self._mode, self._keeper.needs_tracing = self.steps, "python", True
         self._compile()
         self._begin()
         if reached - self.steps > self.loop.environment.batch_size:
@@ -219,17 +176,18 @@ class Trainer:
             )
 
     def _compile(self) -> None:
-        if self._chunk is None:
+        if self._keeper.needs_tracing:
             path = checkpoints.latest(self.folder.checkpoints)
             self._compiler = Compiler(self._mode, kept=checkpoint_file.read_record(path)["mode"] if path else None)
             with concurrent.futures.ThreadPoolExecutor(1) as pool:  # An error there comes again when it evaluates.
                 if self._eval_interval and self._replica.is_chief:
                     pool.submit(self._evaluator.compile(self._mode))
                 self._chunk = self.loop.compile(self._compiler)
+            self._keeper.needs_tracing = False
 
     def _train(self, steps: int, signals: list[int]) -> Generator[Row, bool | None]:
         total = min(steps, self.loop.feed.last_step)
-        rows, done, length, warmup = self._record.rows, self.steps, 1, self.loop.feed.warmup_steps
+        rows, done, length, warmup = self._keeper.record.rows, self.steps, 1, self.loop.feed.warmup_steps
         columns = [*self.loop.figures(), *(["eval_return"] if self._evaluator.environment else [])]
         with (
             self.folder.logging(columns, rows) as log,
@@ -249,22 +207,21 @@ class Trainer:
                 length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
                 logged = self._log(log, row, signals, steps_per_second=speed)
                 show(done, speed, row)
-                self._record.seconds += time.perf_counter() - clock
+                self._keeper.record.seconds += time.perf_counter() - clock
                 try:
                     ended = logged and (yield row)
                 except GeneratorExit:  # The caller has left its loop.
-                    self._save()
+                    self._keeper.save()
                     raise
                 due = time.perf_counter() - saved_at >= self._checkpoint_seconds
                 lengths, dues, ends, stops = self._replica.poll(length, due, bool(ended), max(signals, default=0))
                 length, halted = int(min(lengths)), any(ends + stops)
                 if any(dues):
-                    self._save()
+                    self._keeper.save()
                     saved_at = time.perf_counter()
                 clock = time.perf_counter()
             self._judge_last(signals)
-            if self._loaded is None:
-                self._save()
+            self._keeper.save()
             # A last row between two intervals stays out of the record, as a longer run would not have it.
             last = [] if rows and rows[-1]["steps"] == done else [self.loop.figures()]
             for row in last:
@@ -276,15 +233,14 @@ class Trainer:
 
     def _warm_up(self) -> None:
         """A chunk with no steps to take. While XLA compiles it, Python is free to import what draws the curve."""
-        assert self._chunk is not None
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             pool.submit(curve.figure_class)
             self._chunk(tf.zeros([], tf.int64))
 
     def _advance(self, stop: int) -> Row:
-        assert self._chunk is not None
-        self._loaded, self._record.live_is_best = None, False
-        with self._naming_the_step():
+        self._keeper.record.live_is_best = False
+        self._keeper.note_change()
+        with self.loop.naming_the_step():
             readings = self._chunk(tf.constant(stop, tf.int64))
             if not readings.clean:
                 self.loop.faults.raise_first()
@@ -292,7 +248,7 @@ class Trainer:
 
     def _next_row(self) -> tuple[float, float]:
         """The steps at which a plain row, and an evaluation, are next due."""
-        logged = self._record.rows[-1]["steps"] if self._record.rows else 0
+        logged = self._keeper.record.rows[-1]["steps"] if self._keeper.record.rows else 0
         return next_due(logged, self._log_interval), next_due(logged, self._eval_interval)
 
     def _log(self, log: MetricsLog, row: Row, signals: list[int], **wall_clock: float) -> bool:
@@ -308,38 +264,26 @@ class Trainer:
             if self._evaluator.best:
                 self._evaluator.best.consider(row["eval_return"])
         self.loop.forget_losses()
-        self._record.rows.append(row)
-        self._loaded = None
+        self._keeper.record.rows.append(row)
+        self._keeper.note_change()
         log.write(row, **wall_clock)
         return True
 
     def _judge_last(self, signals: list[int]) -> None:
         """A policy between two evaluations may be the best. It is not kept, as a longer run would not have seen it."""
-        evaluated = [row["steps"] for row in self._record.rows if "eval_return" in row]
+        evaluated = [row["steps"] for row in self._keeper.record.rows if "eval_return" in row]
         if (best := self._evaluator.best) and evaluated and evaluated[-1] < self.steps and not signals:
             with contextlib.suppress(Stopped):
-                self._record.live_is_best, self._loaded = best.yields_to(self._evaluate(signals)), None
+                self._keeper.record.live_is_best = best.yields_to(self._evaluate(signals))
+                self._keeper.note_change()
 
     def _evaluate(self, signals: list[int]) -> float:
         def check_in() -> None:
             if signals:
                 raise Stopped("", signals[0])
 
-        with self._naming_the_step():
+        with self.loop.naming_the_step():
             return self._evaluator.evaluate(self.steps, check_in)
-
-    def _save(self) -> None:
-        with self._naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no other check need have seen it.
-            check_finite(self.loop.agent.variables, "agent")
-        self._loaded = checkpoints.save(self.folder.checkpoints, self.steps, self.variables, vars(self._record))
-
-    @contextlib.contextmanager
-    def _naming_the_step(self) -> Iterator[None]:
-        try:
-            with python_errors():
-                yield
-        except Fault as fault:
-            raise Fault(f"{fault}, at step {self.steps}") from None
 
 
 def _check_parts(environment: Environment, agent: Agent, metrics: Sequence[Metric], other: Environment | None) -> None:

@@ -170,13 +170,13 @@ def run_again(trainer, root, steps):
     """Takes a finished trainer from its first checkpoint to `steps`, in another folder. That saves compiling."""
     (root / "checkpoints").mkdir(parents=True)
     shutil.copy(trainer.folder.checkpoints / "step-000000000000.h5", root / "checkpoints")
-    trainer.folder = RunFolder(root)
+    trainer._keeper.folder = RunFolder(root)
     return trainer.run(steps)
 
 
 def in_copy(trainer, source, root):
     """The trainer, restored from a copy of the run folder `source`. That saves compiling too."""
-    trainer.folder = RunFolder(shutil.copytree(source, root, dirs_exist_ok=True))
+    trainer._keeper.folder = RunFolder(shutil.copytree(source, root, dirs_exist_ok=True))
     trainer.restore()
     return trainer
 

@@ -16,6 +16,7 @@ MODES = ("xla", "graph", "python", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
 _ASSERTIONS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
+_UNSEEDED = {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal", "Multinomial"}
 _VARYING = "size_varies"
 _for_cpu_xla = contextvars.ContextVar("for_cpu_xla", default=False)
 
@@ -24,7 +25,7 @@ class Compiler:
     """Puts each function under XLA unless something in it stands in the way.
 
     A loop is compiled from the inside out, so whatever can run under XLA does, even when the loop around it cannot.
-    `mode` and `reason` describe the function compiled last.
+    `mode` and `reason` describe the function compiled last, and `draws_unseeded` says whether it uses `tf.random`.
 
     Args:
         requested: None to choose. "xla" insists on XLA, "graph" keeps loops out of it, "python" keeps calls to Python
@@ -48,6 +49,7 @@ class Compiler:
         self._keeps_assertions = keeps_assertions
         self._why = "as asked" if requested else "as before"
         self.mode, self.reason = "eager", f"nothing is compiled, {self._why}"
+        self.draws_unseeded = False
 
     @property
     def takes_callbacks(self) -> bool:
@@ -78,6 +80,7 @@ class Compiler:
     def _choose(self, traced: tf.types.experimental.ConcreteFunction, is_loop: bool) -> tuple[str, str]:
         graph = traced.graph.as_graph_def()
         ops = _op_types(graph)
+        self.draws_unseeded = not ops.isdisjoint(_UNSEEDED)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
         if "CollectiveReduceV2" in ops:

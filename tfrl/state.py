@@ -17,11 +17,15 @@ class Stateful:
         return named_variables(self)
 
 
+_HOLDERS = Stateful | tf.Variable | tf.Module | keras.Variable | keras.Layer | keras.optimizers.Optimizer
+
+
 def named_variables(root: Any) -> dict[str, tf.Variable]:
     """Every variable under `root`, once, named by its shortest path.
 
-    The search enters containers, `Stateful`s, `tf.Module`s and Keras objects. `tf.Module.variables` would not do: it
-    misses Keras 3 layers, and `tf.train.Checkpoint` misses their seed state.
+    The search enters containers, `Stateful`s, `tf.Module`s, Keras objects, and users' objects with one of the last
+    three as an attribute. `tf.Module.variables` would not do: it misses Keras 3 layers, and `tf.train.Checkpoint`
+    misses their seed state.
     """
     return parts_of(root, tf.Variable)
 
@@ -73,7 +77,8 @@ def refuse_unseen(root: Any) -> None:
             if id(variable) not in known:
                 raise ValueError(
                     f"{type(layer).__name__}'s {name} is not among its weights, so it would be neither trained nor "
-                    "saved: make it with add_weight, and not as a tf.Variable"
+                    "saved: make it with add_weight, and not as a tf.Variable. To draw random numbers, a layer "
+                    "keeps a keras.random.SeedGenerator"
                 )
 
 
@@ -103,6 +108,10 @@ def _children(node: Any) -> list[tuple[Any, Any]]:
         return sorted(node.items(), key=lambda item: str(item[0]))
     if isinstance(node, list | tuple):
         return list(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
+    if type(node).__module__.partition(".")[0] not in ("builtins", "tfrl", "tensorflow", "keras"):
+        attributes = dict(getattr(node, "__dict__", {}))
+        if any(isinstance(part, _HOLDERS) for part in attributes.values()):
+            return _children(attributes)
     return []
 
 

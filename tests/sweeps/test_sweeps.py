@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -60,6 +61,9 @@ def test_a_failed_trial_stops_no_other_a_bad_one_is_cut_short_and_only_what_is_l
     assert "exploration_floor must be a number" in done.stdout
     assert main([*command[3:], "--grid=LinearUCBAgent.exploration_floor=[0.1, 1]"]) == 0
     assert capsys.readouterr().out.startswith("1 finished, 1 stopped.")
+    with mock.patch("tfrl.sweeps.cluster.connected"), mock.patch("tfrl.sweeps.tuning.run") as run:
+        main(["sweep", *flags, "--grid=LinearUCBAgent.exploration_floor=[0.1, 1]"])
+    assert [trial.outcome()["state"] for trial in run.call_args.args[1]] == ["stopped"]  # With no scheduler.
     with no_exports():
         experiment.train(
             tmp_path / "alone", ["linucb_piecewise"], ["LinearUCBAgent.exploration_floor=0.1"], seed=3, steps=800
@@ -80,10 +84,11 @@ def test_a_trial_in_bfloat16_after_one_in_float32_is_still_compiled(tmp_path, mo
     assert [json.loads(path.read_text())["mode"] for path in tmp_path.glob("*/*/summary.json")] == ["xla", "xla"]
 
 
-def write_run(folder, score, seed, binding=None):
+def write_run(folder, score, seed, binding=None, steps=30):
     folder.mkdir(parents=True)
-    (folder / "metrics.csv").write_text(f"steps,eval_return,train_return\n10,0,1\n20,,1\n30,{score},1\n")
-    (folder / "summary.json").write_text(json.dumps({"steps": 30, "seconds": 0.01, "return_mean": score, "seed": seed}))
+    (folder / "metrics.csv").write_text(f"steps,eval_return,train_return\n10,0,1\n20,,1\n{steps},{score},1\n")
+    summary = {"steps": steps, "seconds": 0.01, "return_mean": score, "seed": seed}
+    (folder / "summary.json").write_text(json.dumps(summary))
     if binding:
         (folder / "config.gin").write_text(f"Run.seed = {seed}\nA.same = 1\nA.b = {binding}\n")
 
@@ -112,6 +117,20 @@ def test_a_report_groups_seeds_shows_what_differs_and_keeps_text_as_text(tmp_pat
     assert not {"A.same", "Run.seed"} & set(page.texts)
     (tmp_path / "report.png").write_text("mine")
     assert main(["report", str(tmp_path)]) == main(["report", str(tmp_path / "nothing")]) == 2
+
+
+def test_runs_that_stopped_earlier_are_scored_apart(tmp_path):
+    for seed, (score, steps) in enumerate([(200, 1000), (100, 990), (7, 400), (8, 400), (3, 200)]):
+        write_run(tmp_path / f"seed-{seed}", score, seed, "1", steps)
+    assert main(["report", str(tmp_path)]) == 0
+    assert {"150", "990 to 1,000", "7.5"} <= set(Page(tmp_path / "report.html").texts)
+
+
+def test_a_setting_that_only_one_group_binds_is_shown_unless_its_class_is_not_the_other_s(tmp_path):
+    for name, binding in {"plain": "@Mine", "bound": "@Mine\nMine.gamma = 0.5", "other": "@Rival\nRival.x = 1"}.items():
+        write_run(tmp_path / name, 1, 0, binding)
+    assert main(["report", str(tmp_path)]) == 0
+    assert {"A.b", "Mine.gamma", "Rival.x"} & set(Page(tmp_path / "report.html").texts) == {"A.b", "Mine.gamma"}
 
 
 def test_runs_from_python_are_grouped_by_their_names(tmp_path):

@@ -1,6 +1,7 @@
 """The agent protocol."""
 
 import abc
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
@@ -18,6 +19,12 @@ class LossInfo(NamedTuple):
 
     loss: tf.Tensor
     extra: dict[str, tf.Tensor]
+
+    def only(self, diagnostics: Sequence[str]) -> LossInfo:
+        """With just the results that an agent's `diagnostics` names."""
+        if missing := [name for name in diagnostics if name not in self.extra]:
+            raise ValueError(f"the agent's diagnostics has {missing[0]!r}, but its loss gives only {list(self.extra)}")
+        return LossInfo(self.loss, {name: self.extra[name] for name in diagnostics})
 
 
 class Agent(Stateful, abc.ABC):

@@ -12,7 +12,7 @@ from tfrl import replicas
 from tfrl.agents.base import LossInfo
 from tfrl.faults import check_finite, check_sizes, is_fatal
 from tfrl.scopes import holding
-from tfrl.state import Stateful
+from tfrl.state import Stateful, parts_of
 
 _rows: contextvars.ContextVar[tf.Tensor] = contextvars.ContextVar("rows")  # Of the latest `weighted_mean`.
 
@@ -20,7 +20,7 @@ _rows: contextvars.ContextVar[tf.Tensor] = contextvars.ContextVar("rows")  # Of 
 class Descent(Stateful):
     """An optimizer, the weights that it trains, and perhaps a limit on their gradient's global norm."""
 
-    def __init__(self, optimizer: Any, weights: Sequence[keras.Variable], clipping: float | None = None) -> None:
+    def __init__(self, optimizer: Any, weights: Sequence[Any], clipping: float | None = None) -> None:
         if clipping is not None:
             check_sizes(gradient_clipping=clipping)
         if isinstance(optimizer, type):
@@ -70,7 +70,7 @@ class Descent(Stateful):
 
     def _own_gradients(self, loss: Callable[[], LossInfo]) -> tuple[list[tf.Tensor], LossInfo, tf.Tensor]:
         """The last is the number of rows that the loss is a mean over."""
-        variables = [weight.value for weight in self._weights]
+        variables = [x.value if isinstance(x, keras.Variable) else x for x in self._weights]
         with holding(_rows, tf.constant(1.0)), tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(variables)
             info = loss()
@@ -80,6 +80,18 @@ class Descent(Stateful):
         if not is_fatal():  # Compiled code raises only afterwards, and one bad batch must not ruin the weights.
             gradients = [tf.where(sound, x, tf.zeros([], x.dtype)) for x in gradients]
         return gradients, info, rows
+
+
+def refuse_untrained(agent: Stateful) -> None:
+    """A layer that a subclass adds after `super().__init__` is not among the weights of its parent's optimizer."""
+    optimizers = parts_of(agent, keras.optimizers.Optimizer).values()
+    trained = {id(weight) for optimizer in optimizers for weight in optimizer._trainable_variables}
+    for path, layer in parts_of(agent, keras.Layer).items():
+        if trained and not trained.issuperset(map(id, layer.trainable_weights)):
+            raise ValueError(
+                f"no optimizer trains all the weights of {type(agent).__name__}'s {path}: give them a Descent, or make "
+                "them part of a network that has one. If they are not to learn by gradients, set trainable = False"
+            )
 
 
 def weighted_mean(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:

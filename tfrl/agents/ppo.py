@@ -159,7 +159,7 @@ class PPOAgent(Agent):
             batch = tf.nest.map_structure(lambda x: tf.gather(x, tf.minimum(index, count - 1)), rows)
             batch = batch._replace(weight=tf.where(index < count, batch.weight, 0.0))
             info = self.descent.step(lambda: self.loss(batch, training=True))
-            return done + 1, tf.nest.map_structure(tf.add, sums, info)
+            return done + 1, tf.nest.map_structure(tf.add, sums, info.only(self.diagnostics))
 
         zeros = LossInfo(0.0, dict.fromkeys(self.diagnostics, 0.0))
         _, sums = tf.while_loop(lambda done, _: done < updates, update, (0, zeros), parallel_iterations=1)

@@ -50,7 +50,8 @@ def _sweep(args: argparse.Namespace) -> None:
         detail = outcome.get("error") or ", ".join(f"{name} {x:.4g}" for name, x in outcome.get("figures", {}).items())
         print(f"{trial.folder.relative_to(root)}: {outcome['state']}. {' '.join(detail.split())[:300]}", flush=True)
 
-    if left := [trial for trial in planned if trial.outcome()["state"] not in ("finished", "stopped")]:
+    done = ("finished", "stopped") if args.scheduler else ("finished",)
+    if left := [trial for trial in planned if trial.outcome()["state"] not in done]:
         with cluster.connected(args.address), locked(root):
             from tfrl.sweeps import tuning
 

@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfrl.files import MARK, refuse_foreign, written_whole
-from tfrl.sweeps.results import Run, groups, interquartile_mean, mean_curve
+from tfrl.sweeps.results import Run, by_length, groups, interquartile_mean, mean_curve
 
 _MOST_CURVES = 10  # As many as there are distinct colours.
 _PAGE = """<!doctype html>
@@ -25,9 +26,9 @@ img {{ max-width: 100% }} div {{ overflow-x: auto }} table {{ border-collapse: c
 th, td {{ border-bottom: 1px solid #ccc; padding: .3em .8em; text-align: left; white-space: nowrap }}
 </style>
 <h1>{count} runs</h1>
-<p>A group's runs differ only in their seed. Lines and scores are interquartile means, with 95% bootstrap intervals over
-the seeds, which are too narrow if there are only a few. A line ends where its shortest run does. The best {most} groups
-of each kind are drawn.</p>
+<p>A group's runs differ only in their seed, and in where they stopped. Lines and scores are interquartile means, with
+95% bootstrap intervals over the seeds, which are too narrow if there are only a few. Shorter runs are scored in
+rows of their own, and a line ends where its shortest run does. The best {most} groups of each kind are drawn.</p>
 <img alt="Learning curves" src="data:image/png;base64,{picture}">
 <h2>Scores and speed</h2>{scores}<h2>Settings that differ</h2>{settings}<h2>Runs</h2>{runs}</html>
 """
@@ -52,7 +53,7 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
         picture=base64.b64encode(picture).decode(),
         scores=_table(
             ["", "runs", "measure", "score", "95% interval", "steps", "steps a second"],
-            [[name, *_figures(runs)] for name, runs in named.items()],
+            [[name, *_figures(alike)] for name, runs in named.items() for alike in by_length(runs)],
         ),
         settings=_table(
             ["", *differing],
@@ -78,7 +79,15 @@ def report(paths: Sequence[str | Path], output: str | Path | None = None) -> Pat
 def _differing(found: Sequence[Sequence[Run]]) -> list[str]:
     """A class that only some groups use shows in the binding that names it, and not in all of its own."""
     settings = [runs[0].settings for runs in found]
-    return sorted({name for each in settings for name in each if len({x[name] for x in settings if name in x}) > 1})
+    classes = [
+        {name.rpartition(".")[0] for name in each} | set(re.findall(r"@([\w/]+)", " ".join(each.values())))
+        for each in settings
+    ]
+    return [
+        name
+        for name in sorted(set().union(*settings))
+        if len({x.get(name) for x, used in zip(settings, classes, strict=True) if name.rpartition(".")[0] in used}) > 1
+    ]
 
 
 def _scores(runs: Sequence[Run]) -> np.ndarray:
@@ -86,7 +95,7 @@ def _scores(runs: Sequence[Run]) -> np.ndarray:
 
 
 def _rank(runs: Sequence[Run]) -> tuple[str, float]:
-    kind, scores = runs[0].curve()[0], _scores(runs)
+    kind, scores = runs[0].curve()[0], _scores(by_length(runs)[0])
     return kind, float(interquartile_mean(scores)[0]) * (1 if kind == "regret" else -1) if len(scores) else np.inf
 
 
@@ -106,7 +115,7 @@ def _figures(runs: Sequence[Run]) -> list[object]:
 
 
 def _steps(runs: Sequence[Run]) -> str:
-    reached = [run.rows[-1]["steps"] or 0 if run.rows else 0 for run in runs]
+    reached = [run.steps() for run in runs]
     return " to ".join(f"{steps:,.0f}" for steps in sorted({min(reached), max(reached)}))
 
 

@@ -22,6 +22,7 @@ _CURVES = {
     "loss": "loss",
 }
 _FINALS = ("return_mean", "regret_per_decision", "reward_per_decision")
+_NEARLY = 0.95  # A batch of environments overshoots its steps, and each seed by another amount.
 _IGNORED = {"Run.seed", *bindings.FREE_TO_CHANGE}
 
 
@@ -39,6 +40,9 @@ class Run(NamedTuple):
             if len(steps):
                 return label, steps, values
         return "", np.zeros(0), np.zeros(0)
+
+    def steps(self) -> float:
+        return self.rows[-1]["steps"] or 0 if self.rows else 0
 
     def score(self) -> float | None:
         return next((self.summary[name] for name in _FINALS if self.summary.get(name) is not None), None)
@@ -59,6 +63,16 @@ def groups(paths: Sequence[Path]) -> list[list[Run]]:
         unseeded = re.sub(rf"(?<!\d){run.seed}$", "", str(run.folder))
         grouped[tuple(sorted(run.settings.items())) or unseeded].append(run)
     return list(map(_one_of_each_seed, grouped.values()))
+
+
+def by_length(runs: Sequence[Run]) -> list[list[Run]]:
+    """Sets whose scores can be pooled, longest first. Runs that have no score yet go with the first."""
+    sets: list[list[Run]] = [[]]
+    for run in sorted(runs, key=lambda run: (run.score() is None, -run.steps())):
+        if run.score() is not None and sets[-1] and run.steps() < _NEARLY * sets[-1][0].steps():
+            sets.append([])
+        sets[0 if run.score() is None else -1].append(run)
+    return [sorted(each, key=lambda run: run.folder) for each in sets]
 
 
 def interquartile_mean(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,7 +99,7 @@ def mean_curve(runs: Sequence[Run]) -> tuple[np.ndarray, ...]:
 def _one_of_each_seed(runs: list[Run]) -> list[Run]:
     """The longest, of those with a score if any has one. A copy would narrow the interval, as if it were evidence."""
     kept: dict[Any, Run] = {}
-    for run in sorted(runs, key=lambda run: (run.score() is None, -(run.rows[-1]["steps"] or 0) if run.rows else 0)):
+    for run in sorted(runs, key=lambda run: (run.score() is None, -run.steps())):
         if (first := kept.setdefault(run.folder if run.seed is None else run.seed, run)) is not run:
             warnings.warn(f"{run.folder} is left out: it has the settings and seed of {first.folder}", stacklevel=1)
     return sorted(kept.values(), key=lambda run: run.folder)

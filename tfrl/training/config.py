@@ -17,8 +17,8 @@ import keras
 from tfrl import agents, augmentation, environments, metrics, networks, optimizers
 from tfrl.logs import Log
 from tfrl.state import Stateful
-from tfrl.training import feeds, shipped
-from tfrl.training.bindings import references
+from tfrl.training import feeds, heirs, shipped
+from tfrl.training.bindings import Name, references
 from tfrl.training.log_feed import LogFeed
 from tfrl.training.trainer import Trainer
 
@@ -33,8 +33,11 @@ def register(target: Any, module: str) -> Any:
     return gin.external_configurable(target, module=module, allowlist=parameters)
 
 
-def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
-    """Replaces gin's state by that of the files, each a path or a shipped name, and then the bindings."""
+def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> dict[Name, Name]:
+    """Replaces gin's state by that of the files, each a path or a shipped name, and then the bindings.
+
+    Returns the bindings that have passed to users' subclasses, with their new names.
+    """
     gin.clear_config()
     paths = [shipped.find(file) for file in files]
     # Where includes are sought. gin can only append to this list, after the working directory.
@@ -56,14 +59,16 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> None:
         _refuse_namesakes(text)
         if not (unknown and (_register_users(unknown[1], text) or _register_distributions())):
             raise
-        parse(files, bindings)
-        return
+        return parse(files, bindings)
+    built_in = {name for name, home in _HOMES.items() if home.partition(".")[0] in ("tfrl", "keras", "tfp")}
+    inherited = heirs.inherit(built_in, _parameters)
     try:
         gin.finalize()
     except ValueError as error:
         raise ValueError(
             re.sub(r"No bindings specified for '(.*)/gin.macro'(?s:.*)", r"%\1 has no value", str(error))
         ) from None
+    return inherited
 
 
 def _register_users(name: str, text: str) -> bool:

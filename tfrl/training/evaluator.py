@@ -45,7 +45,12 @@ class Evaluator:
 
     def evaluate(self, steps: int, check_in: Callable[[], None]) -> float:
         seed = derive_seed(self._seed, f"evaluation at {steps}")
-        return self._rollouts.score(self._episodes, seed, check_in)["return_mean"]
+        streams = [(x, x.numpy()) for x in self._agent.policy.variables.values() if x.dtype.is_integer]
+        try:
+            return self._rollouts.score(self._episodes, seed, check_in)["return_mean"]
+        finally:  # A layer that always adds noise has drawn, which must not change what the run learns.
+            for stream, position in streams:
+                stream.assign(position)
 
     def export(self, folder: RunFolder, path: str | Path | None, live_is_best: bool) -> None:
         with self.best.swapped_in() if self.best and not live_is_best else contextlib.nullcontext():

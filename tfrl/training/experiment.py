@@ -115,19 +115,17 @@ class Run:
 _configured_run = config.register(Run, "tfrl")
 
 
-def configure(
-    files: Sequence[str | Path],
-    bindings: Sequence[str] = (),
-    seed: int | None = None,
-    steps: int | None = None,
-    env: str | None = None,
-) -> Run:
-    """Parses the files, then the bindings, then the command's flags. Later ones win."""
+def configure(files: Sequence[str | Path], bindings: Sequence[str] = (), **flags: Any) -> Run:
+    """Parses the files, then the bindings, then the command's flags: `seed`, `steps` and `env`. Later ones win."""
+    config.parse(files, [*bindings, *_as_bindings(**flags)])
+    return _configured_run()
+
+
+def _as_bindings(seed: int | None = None, steps: int | None = None, env: str | None = None) -> list[str]:
     flags = [f"Run.{name} = {value}" for name, value in (("seed", seed), ("steps", steps)) if value is not None]
     if env is not None:
         flags += ["Run.environment = @GymnasiumEnvironment", f"GymnasiumEnvironment.id_or_factory = {env!r}"]
-    config.parse(files, [*bindings, *flags])
-    return _configured_run()
+    return flags
 
 
 def train(
@@ -142,7 +140,8 @@ def prepare(
     root_dir: str | Path, files: Sequence[str | Path], bindings: Sequence[str] = (), **flags: Any
 ) -> tuple[Replicas, list[Trainer], int, str | None]:
     """This process's replicas, their trainers, and the arguments for `Trainer.run`."""
-    run = configure(files, bindings, **flags)
+    inherited = config.parse(files, [*bindings, *_as_bindings(**flags)])
+    run = _configured_run()
     use_threads(run.threads)
     for gpu in tf.config.list_physical_devices("GPU"):  # Or the first process would take all of each one's memory.
         tf.config.experimental.set_memory_growth(gpu, True)
@@ -154,7 +153,8 @@ def prepare(
     stated = {} if displaced else values(shipped.find(files[0]).read_text(encoding="utf-8-sig"))
     if flags.get("env"):
         stated = never_named(stated, "\n".join(shipped.texts(files)))
-    refuse_idle(stated | values("\n".join(bindings)), text)
+    stated |= values("\n".join(bindings))
+    refuse_idle({inherited.get(name, name): value for name, value in stated.items()}, text)
     if folder.config.exists():
         refuse_changes(folder.config, text, gin.config_str())
     done = trainers[0].steps if trainers[0].restore() else 0

@@ -151,6 +151,7 @@ def _endpoints(policy: Policy, train_step: int, metadata: dict[str, Any]) -> tup
         "get_metadata": module.get_metadata,
     }
     module.model_variables = list(policy.variables.values())
+    module.used_variables = list(signatures["serving_default"].variables)  # With any that it reaches through a closure.
     return module, signatures
 
 

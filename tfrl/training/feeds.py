@@ -1,6 +1,7 @@
 """What stands between collecting and learning: it keeps experience, says when updates are due, and gives batches."""
 
 import abc
+import inspect
 
 import keras
 import tensorflow as tf
@@ -73,6 +74,10 @@ class ReplayFeed(Feed):
         if agent.on_policy:
             raise ValueError(f"{type(agent).__name__} learns from its latest steps only, so it cannot use a ReplayFeed")
         check_fractions(priority_exponent=priority_exponent)
+        if priority_exponent and len(inspect.signature(agent.train).parameters) < 2:
+            raise ValueError(
+                f"for priorities, {type(agent).__name__}.train must also take `weights`, and give extra['errors']"
+            )
         if not callable(importance_exponent):
             check_fractions(importance_exponent=importance_exponent)
         if reward_limit is not None:

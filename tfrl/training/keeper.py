@@ -22,7 +22,7 @@ class Keeper:
     """
 
     def __init__(self, loop: TrainingLoop, best: BestPolicy | None, folder: RunFolder, seed: int) -> None:
-        self._loop, self._best, self._folder, self._seed = loop, best, folder, seed
+        self._loop, self._best, self.folder, self._seed = loop, best, folder, seed
         self.record, self.needs_tracing = Record(seed, replicas=loop.replica.count), True
         self._loaded: Path | None = None  # The checkpoint that the variables and the record agree with.
 
@@ -35,9 +35,9 @@ class Keeper:
         replica = self._loop.replica
         if self.restore() and self.record.replicas != replica.count:
             raise ValueError(
-                f"{self._folder.root} holds a run with {self.record.replicas} replicas, not {replica.count}"
+                f"{self.folder.root} holds a run with {self.record.replicas} replicas, not {replica.count}"
             )
-        checkpoints.in_step(self._folder.checkpoints, replica)
+        checkpoints.in_step(self.folder.checkpoints, replica)
         resumed = self.restore()
         self.record.mode = mode
         if not resumed:
@@ -57,7 +57,7 @@ class Keeper:
             with self._loop.naming_the_step():  # XLA's ReLU can swallow a NaN weight, so no check need have seen it.
                 check_finite(self._loop.agent.variables, "agent")
             steps = int(self._loop.steps.result())
-            self._loaded = checkpoints.save(self._folder.checkpoints, steps, self.variables, vars(self.record))
+            self._loaded = checkpoints.save(self.folder.checkpoints, steps, self.variables, vars(self.record))
 
     def restore(self) -> bool:
         """Whether there is a checkpoint."""
@@ -82,7 +82,7 @@ class Keeper:
 
     def _latest(self) -> Path | None:
         """The folder's checkpoint, once it is known to be this run's."""
-        folder = self._folder
+        folder = self.folder
         if (path := checkpoints.latest(folder.checkpoints)) and path != self._loaded:
             if (seed := checkpoint_file.read_record(path)["seed"]) != self._seed:
                 raise ValueError(f"{folder.root} holds a run with seed {seed}, not {self._seed}")

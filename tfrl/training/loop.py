@@ -1,6 +1,7 @@
 """The training loop: act, step, observe, and make the updates that have come due."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from tfrl.environments import Environment
 from tfrl.execution import Compiler
 from tfrl.faults import Fault, FaultLog, python_errors
 from tfrl.metrics import EnvironmentSteps, LockstepCount, Metric, standard_metrics
+from tfrl.seeding import without_python_draws
 from tfrl.state import Stateful
 from tfrl.training.feeds import Feed
 from tfrl.trajectories import PolicyStep, TimeStep
@@ -42,6 +44,7 @@ class TrainingLoop(Stateful):
         self.steps = EnvironmentSteps() if self.replica.count == 1 else LockstepCount(stride)
         for metric in metrics:
             metric.set_batch_size(environment.batch_size)
+        _check_metrics(metrics, agent)
         self.metrics = {metric.name: metric for metric in (*standard_metrics(environment), *metrics)}
         self._given = {metric.name for metric in metrics}  # Their results may need Python, so no chunk reads them.
         self._driver = Driver(environment, agent.collect_policy, [feed.add_batch, self.steps, *self.metrics.values()])
@@ -115,6 +118,12 @@ class TrainingLoop(Stateful):
             with callbacks.inside_xla(self._callbacks) if inside else contextlib.nullcontext():
                 simulate = compiler.step(self.environment.simulate, chosen.action)
             program = compiler.loop(chunk, count)
+        if compiler.draws_unseeded:
+            warnings.warn(
+                "a part of this run draws from tf.random, so the seed does not fix it and a checkpoint does not resume "
+                "it: draw from a RandomStream, or in a layer from a keras.random.SeedGenerator",
+                stacklevel=1,
+            )
         return callbacks.off_main_thread(program, self._callbacks) if self._callbacks else program
 
     def figures(self, readings: Readings | None = None) -> dict[str, Any]:
@@ -157,9 +166,20 @@ class TrainingLoop(Stateful):
         return self.feed.updates_due(self.steps.result()) - due
 
     def _update(self) -> None:
-        info = self.feed.teach(self.agent)
-        values = [1.0, info.loss, *(info.extra[name] for name in self.agent.diagnostics)]
+        info = without_python_draws(self.feed.teach)(self.agent).only(self.agent.diagnostics)
+        values = [1.0, info.loss, *info.extra.values()]
         self._loss_sums.assign_add(tf.cast(tf.stack(values), tf.float64))
+
+
+def _check_metrics(metrics: Sequence[Metric], agent: Agent) -> None:
+    """One may have a standard metric's name, and then takes its place."""
+    columns = {"updates", "loss", *agent.diagnostics, "eval_return", "steps_per_second"}
+    for metric in metrics:
+        if metric.name in columns:
+            raise ValueError(f"two columns would be called {metric.name!r}: give the metric another name")
+        if not tf.is_tensor(metric.result()):
+            raise ValueError(f"{type(metric).__name__}'s result must be a tensor: count in a tf.Variable")
+        columns.add(metric.name)
 
 
 def _reading(metric: Metric) -> tuple[tf.Tensor, Any]:

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tfrl import specs
 from tfrl.agents import Agent
+from tfrl.agents.descent import refuse_untrained
 from tfrl.callbacks import NeedsTensorFlow
 from tfrl.environments import Environment
 from tfrl.execution import Compiler
@@ -90,12 +91,16 @@ class Trainer:
             environment, agent, feed or default_feed(environment, agent)(environment, agent, seed=seed), metrics
         )
         self._replica = replica = self.loop.replica
-        self.folder = RunFolder(root_dir if replica.is_chief else Path(root_dir, "replicas", str(replica.index)))
+        folder = RunFolder(root_dir if replica.is_chief else Path(root_dir, "replicas", str(replica.index)))
         self._log_interval, self._final_episodes = log_interval, final_episodes
         self._eval_interval = eval_interval if self._evaluator.environment else None
         self._checkpoint_seconds, self._mode, self._start_from = checkpoint_seconds, mode, start_from
-        self._keeper = Keeper(self.loop, self._evaluator.best, self.folder, seed)
+        self._keeper = Keeper(self.loop, self._evaluator.best, folder, seed)
         self._progress = progress and replica.is_chief
+
+    @property
+    def folder(self) -> RunFolder:
+        return self._keeper.folder
 
     @property
     def steps(self) -> int:
@@ -293,6 +298,7 @@ def _check_parts(environment: Environment, agent: Agent, metrics: Sequence[Metri
     if not isinstance(metrics, list | tuple):
         raise ValueError(f"metrics must be a list; got {type(metrics).__name__}")
     check_kind(Metric, "AverageEpisodeLengthMetric()", **{f"metrics[{i}]": x for i, x in enumerate(metrics)})
+    refuse_untrained(agent)
     takes = specs.batched((agent.time_step_spec.observation, agent.action_spec))
     gives = specs.batched((environment.observation_spec(), environment.action_spec()))
     if takes != gives:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -6,9 +8,11 @@ from tests.worlds import Counter, small_agent, trained
 from tfrl import ReplayFeed
 from tfrl.data import PrioritizedReplayBuffer
 from tfrl.data.priorities import SumTree
-from tfrl.environments import GymnasiumEnvironment
+from tfrl.environments import CartPole, GymnasiumEnvironment
+from tfrl.execution import Compiler
 from tfrl.seeding import RandomStream
 from tfrl.specs import TensorSpec, time_step_spec, trajectory_spec, zeros
+from tfrl.training.loop import TrainingLoop
 
 
 @pytest.mark.parametrize("size", [1, 16, 17, 5000])
@@ -18,7 +22,9 @@ def test_rows_are_drawn_in_proportion_and_never_at_priority_0(compiled, size):
     for scale in (1e12, 1):  # What was there before leaves no trace.
         expected[rows] = scale * numbers.random(len(rows))
         compiled(tree.set)(tf.constant(rows), tf.constant(expected[rows]))
-    shares = np.bincount(compiled(lambda: tree.sample(20_000, random))(), minlength=size) / 20_000
+    drawn, priorities = compiled(lambda: tree.sample(20_000, random))()
+    np.testing.assert_equal(priorities.numpy(), expected[drawn])
+    shares = np.bincount(drawn, minlength=size) / 20_000
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.012)
     assert not shares[expected == 0].any()
 
@@ -51,3 +57,14 @@ def test_the_feed_writes_errors_back_and_clips_only_the_rewards_that_are_learned
     assert np.max(windows.reward) == 1
     assert len(np.unique(weights)) > 2
     assert not np.any(windows.is_boundary()[:10, 0])
+
+
+def test_the_compiled_loop_copies_nothing_as_large_as_the_replay():
+    agent = small_agent(env := CartPole())
+    feed = ReplayFeed(env, agent, capacity=16 * 7008, priority_exponent=0.5)
+    loop = TrainingLoop(env, agent, feed, ())
+    chunk = loop.compile(Compiler())
+    whole = tf.function(lambda stop: chunk(stop), jit_compile=True)
+    program = whole.experimental_get_compiler_ir(tf.constant(0, tf.int64))(stage="optimized_hlo")
+    assert "f64[112128]" in program
+    assert not re.findall(r"\w+\[(?:112128|7008)\b\S* copy\(", program)

@@ -18,9 +18,6 @@ class SumTree(Stateful):
             size = -(-size // _FAN)
             self._levels.append(tf.Variable(tf.zeros([size * _FAN], tf.float64), trainable=False))
 
-    def get(self, rows: tf.Tensor) -> tf.Tensor:
-        return self._levels[0].sparse_read(rows)
-
     def set(self, rows: tf.Tensor, priorities: tf.Tensor) -> None:
         """Sums are computed afresh from the children, so rounding never builds up."""
         priorities = tf.cast(priorities, tf.float64)
@@ -29,14 +26,19 @@ class SumTree(Stateful):
             rows //= _FAN
             priorities = tf.reduce_sum(_children(level, rows), axis=1)
 
-    def sample(self, count: int, random: RandomStream) -> tf.Tensor:
-        """int64 [count], with replacement."""
+    def sample(self, count: int, random: RandomStream) -> tuple[tf.Tensor, tf.Tensor]:
+        """Rows, int64 [count], drawn with replacement; and their priorities.
+
+        The leaves are read once. If XLA might read them again after `set`, it would copy them all first.
+        """
         rows = tf.zeros([count], tf.int64)
         for level in reversed(self._levels):
-            running = _children(level, rows) @ np.tri(_FAN).T  # XLA's own cumulative sum is far slower.
+            children = _children(level, rows)
+            running = children @ np.tri(_FAN).T  # XLA's own cumulative sum is far slower.
             point = tf.cast(random.uniform([count, 1]), tf.float64) * running[:, -1:]
-            rows = rows * _FAN + tf.math.count_nonzero(running[:, :-1] <= point, axis=1)
-        return rows
+            chosen = tf.math.count_nonzero(running[:, :-1] <= point, axis=1)
+            rows = rows * _FAN + chosen
+        return rows, tf.gather(children, chosen, batch_dims=1)
 
 
 def _children(level: tf.Variable, parents: tf.Tensor) -> tf.Tensor:

@@ -201,8 +201,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     def sample_by_priority(self, sample_batch_size: int, correction: Any) -> tuple[Trajectory, tf.Tensor, tf.Tensor]:
         """Windows, their rows [S], and weights [S] that undo the share `correction` of the bias. The largest is 1."""
         self._starts(self._num_steps)
-        rows = self._tree.sample(sample_batch_size, self._random)
-        priorities = tf.cast(self._tree.get(rows), tf.float32)
+        rows, priorities = self._tree.sample(sample_batch_size, self._random)
+        priorities = tf.cast(priorities, tf.float32)
         return self.windows(rows, self._num_steps), rows, (tf.reduce_min(priorities) / priorities) ** correction
 
     def update_priorities(self, rows: tf.Tensor, errors: tf.Tensor) -> None:

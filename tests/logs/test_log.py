@@ -269,6 +269,17 @@ def test_a_minari_data_set_keeps_its_final_observations_and_its_spaces(tmp_path,
     assert log.schema.actions == [0, 1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_minari_data_set_s_discrete_observation_is_a_category(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    episode = EpisodeBuffer(None, None, None, np.array([0, 7, 2]), np.array([0, 1]), [1.0, 2.0], [0, 1], [0, 0])
+    spaces = {"observation_space": gymnasium.spaces.Discrete(9), "action_space": gymnasium.spaces.Discrete(2)}
+    minari.create_dataset_from_buffers("states/test-v0", [episode], **spaces)
+    schema = Log("minari:states/test-v0").schema
+    assert schema.raw_observation_spec().dtype == "int64"
+    assert schema.encode(schema.stored(np.array([7, 0]))).numpy().tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
 def test_an_environment_gives_its_actions_and_must_fit():
     rows = {"observation": np.ones((2, 3)), "action": [1, -1], "reward": [0, 1]}
     assert Log(rows).schema.actions == [-1, 1]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 
@@ -92,15 +93,17 @@ class Log(Environment):
         roles = {"reward": reward, "episode": episode, "episode_start": episode_start, "terminal": terminal}
         roles |= {"timeout": timeout, "propensity": propensity, "time": time}
         spec = schema.action_spec() if schema else like.action_spec() if like else None
+        seen = like.observation_spec() if like else None
         if sources.is_minari(source):
             source, observation, action = sources.minari_dataset(source), "observation", "action"
             roles = {name: name for name in ("reward", "terminal", "episode_start", "final")}
             spec = spec_of(source.action_space) if spec is None else spec
+            if seen is None and isinstance(source.observation_space, gymnasium.spaces.Discrete):
+                seen = spec_of(source.observation_space)
         declared = (schema.actions, schema.bounds) if schema else _declared(actions, action_bounds, spec)
         observation, action, mask, categorical = (
             [x] if isinstance(x, str) else list(x) for x in (observation, action, mask, categorical)
         )
-        seen = like.observation_spec() if like else None
         if seen is not None and specs.is_discrete(seen) and int(seen.maximum) - int(seen.minimum) < _STATES:
             categorical += observation
         named = {role: name for role, name in roles.items() if name is not None}
@@ -119,7 +122,7 @@ class Log(Environment):
             raise ValueError(f"a holdout of {holdout} leaves none of the log's {len(starts)} episodes to learn from")
         self.learned_rows = int(starts[kept]) if kept < len(starts) else len(self.reward)
         names = {**named, "action": action, "time_limit": time_limit}
-        schema = schema or self._describe(readers[0], about_actions, like)
+        schema = schema or self._describe(readers[0], about_actions, seen, like)
         self.schema = dataclasses.replace(schema, names=names, digest=learned.digest(self.hashes(self.learned_rows)))
         if self.schema.mask_columns:
             self._check_masks()
@@ -191,7 +194,7 @@ class Log(Environment):
                 f"The mask must follow the order {actions[:20]}"
             )
 
-    def _describe(self, read: Observations, actions: dict[str, Any], like: Any) -> Schema:
+    def _describe(self, read: Observations, actions: dict[str, Any], seen: Any, like: Any) -> Schema:
         image = self.observation.dtype == np.uint8
         scales: dict[str, Any] = (
             {"mean": [], "deviation": []} if image else moments(self.observation[: self.learned_rows])
@@ -199,9 +202,8 @@ class Log(Environment):
         one_array = len(read.columns) == 1 and read.columns[0].shape
         array = (read.columns[0].shape, self.observation.dtype.name) if one_array else None
         schema = Schema(read.columns, array=array, names={}, mask_columns=read.mask_columns, **scales, **actions)
-        if like is None:
-            return schema
-        return dataclasses.replace(schema.for_environment(like), action_type=like.action_spec().dtype.name)
+        schema = schema if seen is None else schema.taking(seen)
+        return schema if like is None else dataclasses.replace(schema, action_type=like.action_spec().dtype.name)
 
 
 def require_readers() -> None:

@@ -68,9 +68,9 @@ class Schema:
     def is_image(self) -> bool:
         return bool(self.columns) and not self.mean
 
-    def for_environment(self, environment: Environment) -> Schema:
-        """The same, with an export that takes that environment's observation: the columns in order, or by key."""
-        spec, width = environment.observation_spec(), sum(column.width for column in self.columns)
+    def taking(self, spec: Any) -> Schema:
+        """The same, with an export that takes an environment's observation: the columns in order, or by key."""
+        width = sum(column.width for column in self.columns)
         text = any(column.vocabulary is not None for column in self.columns)
         if self.is_image and any(leaf.dtype != tf.uint8 for leaf in tf.nest.flatten(spec)):
             raise ValueError(
@@ -212,7 +212,7 @@ class EncodedEnvironment(Environment):
     """An environment as an agent that learned from a log sees it."""
 
     def __init__(self, environment: Environment, schema: Schema) -> None:
-        self.environment, self.schema = environment, schema.for_environment(environment)
+        self.environment, self.schema = environment, schema.taking(environment.observation_spec())
         self.episodic = environment.episodic
         super().__init__(schema.observation_spec(), schema.action_spec(), environment.batch_size, seed=0)
         self.commit(self._encoded(environment.current_time_step()))

@@ -1,6 +1,7 @@
 """Functions that make Gymnasium's environments. A subprocess imports this file, so it stays clear of TensorFlow."""
 
 import os
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +27,24 @@ def repeating(factory: Factory, times: int) -> gymnasium.Env:
 def in_worker(factory: Factory, parent: int, entry: EnvSpec | None, mask_key: str | None) -> gymnasium.Env:
     """`entry` is the environment's in the parent's registry, which a new process does not inherit."""
     if os.getpid() != parent:
-        os.setpgrp()  # Ctrl-C goes to a whole process group, and the run needs its workers to finish a chunk.
+        # The run needs its workers to finish a chunk. Ctrl-C goes to a whole group, and systemd signals every process.
+        os.setpgrp()
+        signal.signal(signal.SIGTERM, lambda *_: None)  # `SIG_IGN` would pass to the programs that a worker starts.
     if entry:
         gymnasium.registry.setdefault(entry.id, entry)
     return _MaskOnly(factory(), mask_key)
+
+
+class Workers(gymnasium.vector.AsyncVectorEnv):
+    """Processes that run `in_worker`. They take no notice of SIGTERM, so ending them by force means killing them."""
+
+    def __init__(self, factories: list[Factory]) -> None:
+        self.processes = []
+        try:
+            super().__init__(factories)
+        finally:
+            for process in self.processes:
+                process.terminate = process.kill  # type: ignore[method-assign]
 
 
 class _MaskOnly(gymnasium.Wrapper):

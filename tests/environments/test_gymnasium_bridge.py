@@ -1,4 +1,6 @@
 import functools
+import os
+import signal
 
 import gymnasium
 import numpy as np
@@ -144,5 +146,9 @@ def test_subprocesses_know_a_registered_id_import_no_tensorflow_and_take_any_inf
     )
     env = GymnasiumEnvironment("Light-v0", 2, subprocesses=True)
     assert env.reset().observation.numpy().tolist() == [0, 0]
+    (vector,) = env._members.envs
+    for worker in vector.processes:
+        os.kill(worker.pid, signal.SIGTERM)  # As systemd does to every process of a job, which then has to save.
     assert env.step([0, 1]).reward.numpy().tolist() == [0, 1]
-    env.close()
+    vector.close(terminate=True)
+    assert [worker.exitcode for worker in vector.processes] == [-signal.SIGKILL] * 2

@@ -28,6 +28,7 @@ from tfrl.faults import Fault
 from tfrl.metrics import AverageEpisodeLengthMetric, Metric
 from tfrl.networks import VectorEncoder
 from tfrl.training import checkpoints, evaluator
+from tfrl.training.trainer import _next_length
 
 
 def rows(root):
@@ -311,3 +312,11 @@ def test_a_resumed_run_normalises_with_the_statistics_that_were_saved(tmp_path):
     shutil.copytree(tmp_path / "whole", tmp_path / "parts")
     whole.run(70), resumed.run(70)
     np.testing.assert_equal(snapshot(resumed), snapshot(whole))
+
+
+def test_a_chunk_with_no_updates_does_not_set_the_pace_of_the_next():
+    def after(steps, updates, warmup):
+        return _next_length({"steps": 1000, "updates": 5}, {"steps": steps, "updates": updates}, 1e6, warmup)
+
+    assert after(1300, 6, warmup=0) == after(1300, 5, warmup=2000) == 500_000
+    assert (after(1300, 5, warmup=0), after(1300, 5, warmup=1300)) == (600, 1)

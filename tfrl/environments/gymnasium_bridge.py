@@ -7,11 +7,11 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import AsyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from tfrl.environments.gymnasium_members import Singles, Vector, refuse_running_statistics
 from tfrl.environments.python_bridge import Members, PythonBridge, require_distinct
-from tfrl.factories import Factory, in_worker, make, repeating
+from tfrl.factories import Factory, Workers, in_worker, make, repeating
 from tfrl.faults import check_counts
 
 
@@ -67,7 +67,7 @@ class GymnasiumEnvironment(PythonBridge):
             refuse_running_statistics(first)
             first.close()
             factory = functools.partial(in_worker, self._factory, os.getpid(), entry, self._mask_key)
-            return Vector(AsyncVectorEnv([factory] * batch_size), self._mask_key)
+            return Vector(Workers([factory] * batch_size), self._mask_key)
         envs: list[Any] = [first, *(self._factory() for _ in range(batch_size - 1))]
         require_distinct(envs)
         return Singles(envs, self._mask_key)

@@ -198,18 +198,17 @@ class Trainer:
             self.folder.logging(columns, rows) as log,
             progress_bar(done, total, self._progress) as show,
         ):
-            self._log(log, self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
+            self._log(log, row := self.loop.figures(), signals)  # A signal may have cut this step's evaluation short.
             if done < total and not signals:
                 self._warm_up()
             saved_at = clock = time.perf_counter()
             halted = any(*self._replica.poll(len(signals)))
             while done < total and not halted:
                 stop = min(total, done + length, *self._next_row(), warmup if done < warmup else total)
-                row = self._advance(int(stop))
-                before, done = done, row["steps"]
-                speed = (done - before) / (time.perf_counter() - clock)
-                # Steps are much slower once updates begin, so the warm-up's pace is no guide to a chunk's length.
-                length = 1 if before < warmup <= done else max(1, int(speed * _CHUNK_SECONDS))
+                earlier, row = row, self._advance(int(stop))
+                done = row["steps"]
+                speed = (done - earlier["steps"]) / (time.perf_counter() - clock)
+                length = _next_length(earlier, row, speed, warmup)
                 logged = self._log(log, row, signals, steps_per_second=speed)
                 show(done, speed, row)
                 self._keeper.record.seconds += time.perf_counter() - clock
@@ -289,6 +288,14 @@ class Trainer:
 
         with self.loop.naming_the_step():
             return self._evaluator.evaluate(self.steps, check_in)
+
+
+def _next_length(before: Row, after: Row, speed: float, warmup: int) -> int:
+    """Updates are much slower than steps, so the pace of a chunk that had none is no guide to one that may."""
+    length = max(1, int(speed * _CHUNK_SECONDS))
+    if after["steps"] < warmup or after["updates"] > before["updates"]:
+        return length
+    return 1 if before["steps"] < warmup else min(length, 2 * int(after["steps"] - before["steps"]))
 
 
 def _check_parts(environment: Environment, agent: Agent, metrics: Sequence[Metric], other: Environment | None) -> None:

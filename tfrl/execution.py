@@ -16,7 +16,7 @@ MODES = ("xla", "graph", "python", "eager")
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _SLOW_IN_LOOPS = {"Conv2DBackpropFilter", "Conv3DBackpropFilterV2", "DepthwiseConv2dNativeBackpropFilter"}
 _ASSERTIONS = {"Assert", "CheckNumerics", "CheckNumericsV2"}
-_UNSEEDED = {"RandomStandardNormal", "RandomUniform", "RandomUniformInt", "TruncatedNormal", "Multinomial"}
+_UNSEEDED = "Random", "TruncatedNormal", "Multinomial"  # How the names of `tf.random`'s stateful ops begin.
 _VARYING = "size_varies"
 _for_cpu_xla = contextvars.ContextVar("for_cpu_xla", default=False)
 
@@ -80,7 +80,7 @@ class Compiler:
     def _choose(self, traced: tf.types.experimental.ConcreteFunction, is_loop: bool) -> tuple[str, str]:
         graph = traced.graph.as_graph_def()
         ops = _op_types(graph)
-        self.draws_unseeded = not ops.isdisjoint(_UNSEEDED)
+        self.draws_unseeded = any(op.startswith(_UNSEEDED) for op in ops)
         if ops & _PYTHON_CALLS:
             return "python", "a graph loop calls out to Python between XLA steps"
         if "CollectiveReduceV2" in ops:

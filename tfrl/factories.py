@@ -1,5 +1,6 @@
 """Functions that make Gymnasium's environments. A subprocess imports this file, so it stays clear of TensorFlow."""
 
+import atexit
 import os
 import signal
 from collections.abc import Callable
@@ -36,7 +37,10 @@ def in_worker(factory: Factory, parent: int, entry: EnvSpec | None, mask_key: st
 
 
 class Workers(gymnasium.vector.AsyncVectorEnv):
-    """Processes that run `in_worker`. They take no notice of SIGTERM, so ending them by force means killing them."""
+    """Processes that run `in_worker`. They take no notice of SIGTERM, so ending them by force means killing them.
+
+    That holds at exit too, or `multiprocessing` would wait for them for ever.
+    """
 
     def __init__(self, factories: list[Factory]) -> None:
         self.processes = []
@@ -45,6 +49,7 @@ class Workers(gymnasium.vector.AsyncVectorEnv):
         finally:
             for process in self.processes:
                 process.terminate = process.kill  # type: ignore[method-assign]
+                atexit.register(process.kill)
 
 
 class _MaskOnly(gymnasium.Wrapper):

@@ -17,15 +17,15 @@ class Stateful:
         return named_variables(self)
 
 
-_HOLDERS = Stateful | tf.Variable | tf.Module | keras.Variable | keras.Layer | keras.optimizers.Optimizer
+_HOLDERS = tf.Variable | tf.Module | keras.Variable | keras.Layer | keras.optimizers.Optimizer
 
 
 def named_variables(root: Any) -> dict[str, tf.Variable]:
     """Every variable under `root`, once, named by its shortest path.
 
-    The search enters containers, `Stateful`s, `tf.Module`s, Keras objects, and users' objects with one of the last
-    three as an attribute. `tf.Module.variables` would not do: it misses Keras 3 layers, and `tf.train.Checkpoint`
-    misses their seed state.
+    The search enters containers, `Stateful`s, `tf.Module`s, Keras objects, and users' objects with a variable, module,
+    layer or optimizer as an attribute. `tf.Module.variables` would not do: it misses Keras 3 layers, and
+    `tf.train.Checkpoint` misses their seed state.
     """
     return parts_of(root, tf.Variable)
 

@@ -1,6 +1,8 @@
 import functools
 import os
 import signal
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
@@ -152,3 +154,15 @@ def test_subprocesses_know_a_registered_id_import_no_tensorflow_and_take_any_inf
     assert env.step([0, 1]).reward.numpy().tolist() == [0, 1]
     vector.close(terminate=True)
     assert [worker.exitcode for worker in vector.processes] == [-signal.SIGKILL] * 2
+
+
+def test_a_program_ends_quietly_though_its_subprocesses_were_never_closed():
+    program = """
+import functools, os
+from tfrl import factories
+make = functools.partial(factories.make, "CartPole-v1")
+workers = factories.Workers([functools.partial(factories.in_worker, make, os.getpid(), None, None)] * 2)
+workers.reset()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")

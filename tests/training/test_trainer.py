@@ -319,4 +319,5 @@ def test_a_chunk_with_no_updates_does_not_set_the_pace_of_the_next():
         return _next_length({"steps": 1000, "updates": 5}, {"steps": steps, "updates": updates}, 1e6, warmup)
 
     assert after(1300, 6, warmup=0) == after(1300, 5, warmup=2000) == 500_000
-    assert (after(1300, 5, warmup=0), after(1300, 5, warmup=1300)) == (600, 1)
+    assert after(1300, 5, warmup=0) == 600
+    assert after(1300, 5, warmup=1300) == after(1300, 6, warmup=1290) == 1

@@ -44,7 +44,7 @@ def base(tmp_path):
 
 
 def test_a_subclass_has_the_bindings_of_the_class_that_it_replaces(base, tmp_path):
-    swaps = ["Run.agent = @Heir", "DqnAgent.q_network = @HeirHead", "Heir.n_step_update = 4", "DqnAgent.gamma = 0.5"]
+    swaps = ["Run.agent = @Heir", "Heir.q_network = @HeirHead", "Heir.n_step_update = 4", "DqnAgent.gamma = 0.5"]
     _, (trainer,), _, text = experiment.prepare(tmp_path / "run", [base], swaps)
     agent = trainer.loop.agent
     assert (agent.double_q, agent.q_network.n_quantiles, agent.train_sequence_length) == (False, 3, 5)
@@ -170,6 +170,7 @@ class InPython(Metric):
     [
         (lambda: [AverageEpisodeLengthMetric("a"), AverageEpisodeLengthMetric("a")], "two columns would be called 'a'"),
         (lambda: [AverageEpisodeLengthMetric("loss")], "two columns would be called 'loss'"),
+        (lambda: [AverageEpisodeLengthMetric("steps")], "two columns would be called 'steps'"),
         (lambda: [InPython("a")], "InPython's result must be a tensor"),
     ],
 )

@@ -60,8 +60,7 @@ def parse(files: Sequence[str | Path], bindings: Sequence[str] = ()) -> dict[Nam
         if not (unknown and (_register_users(unknown[1], text) or _register_distributions())):
             raise
         return parse(files, bindings)
-    built_in = {name for name, home in _HOMES.items() if home.partition(".")[0] in ("tfrl", "keras", "tfp")}
-    inherited = heirs.inherit(built_in, _parameters)
+    inherited = heirs.inherit(_HOMES, _parameters)
     try:
         gin.finalize()
     except ValueError as error:

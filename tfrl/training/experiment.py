@@ -27,7 +27,6 @@ from tfrl.training.litert import require_suffix
 from tfrl.training.loading import load_policy
 from tfrl.training.log_feed import BATCH_SIZE, LogFeed, default_feed
 from tfrl.training.run_folder import RunFolder
-from tfrl.training.signals import Stopped
 from tfrl.training.threads import use_threads
 from tfrl.training.trainer import Trainer
 from tfrl.trajectories import TimeStep
@@ -134,18 +133,7 @@ def train(
 ) -> dict[str, Any]:
     """Starts or resumes a run, and returns its summary. `flags` are those of `configure`."""
     replicas, trainers, steps, text = prepare(root_dir, files, bindings, **flags)
-
-    def run(trainer: Trainer) -> dict[str, Any]:
-        """After a failure an environment may be in mid-step, and closing it would wait for that."""
-        try:
-            summary = trainer.run(steps, text)
-        except Stopped:
-            trainer.loop.environment.close()
-            raise
-        trainer.loop.environment.close()
-        return summary
-
-    return replicas.run(run, trainers)[0]
+    return replicas.run(lambda trainer: trainer.run(steps, text), trainers)[0]
 
 
 def prepare(

@@ -175,9 +175,9 @@ def _check_metrics(metrics: Sequence[Metric], agent: Agent) -> None:
     """One may have a standard metric's name, and then takes its place."""
     columns = {"updates", "loss", *agent.diagnostics, "eval_return", "steps_per_second"}
     for metric in metrics:
-        if metric.name in columns:
+        if metric.name in columns or (metric.name == "steps" and not isinstance(metric, EnvironmentSteps)):
             raise ValueError(f"two columns would be called {metric.name!r}: give the metric another name")
-        if not tf.is_tensor(metric.result()):
+        if metric.has_result() and not tf.is_tensor(metric.result()):
             raise ValueError(f"{type(metric).__name__}'s result must be a tensor: count in a tf.Variable")
         columns.add(metric.name)
 

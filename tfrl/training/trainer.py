@@ -292,10 +292,11 @@ class Trainer:
 
 def _next_length(before: Row, after: Row, speed: float, warmup: int) -> int:
     """Updates are much slower than steps, so the pace of a chunk that had none is no guide to one that may."""
+    if before["steps"] < warmup <= after["steps"]:
+        return 1
     length = max(1, int(speed * _CHUNK_SECONDS))
-    if after["steps"] < warmup or after["updates"] > before["updates"]:
-        return length
-    return 1 if before["steps"] < warmup else min(length, 2 * int(after["steps"] - before["steps"]))
+    in_a_lull = after["steps"] > warmup and after["updates"] == before["updates"]
+    return min(length, 2 * int(after["steps"] - before["steps"])) if in_a_lull else length
 
 
 def _check_parts(environment: Environment, agent: Agent, metrics: Sequence[Metric], other: Environment | None) -> None:

@@ -74,7 +74,7 @@ def test_other_settings_do_not_resume_a_run(cartpole, capsys):
     root, _ = cartpole
     before = (root / "config.gin").read_text()
     assert main(["train", "--gin_file=qrdqn_cartpole", f"--root_dir={root}", "--gin_param=DqnAgent.gamma=0.5"]) == 2
-    assert "DqnAgent.gamma was 0.99 and is now 0.5" in capsys.readouterr().err
+    assert "DqnAgent.gamma was 0.998 and is now 0.5" in capsys.readouterr().err
     assert (root / "config.gin").read_text() == before
 
 

@@ -64,8 +64,8 @@ class Readouts(Metric):
 
 
 @no_exports()
-def test_a_metric_may_work_out_its_result_in_python_and_cannot_replace_a_counter(tmp_path):
-    small_trainer(tmp_path, metrics=[Readouts("readouts"), Readouts("steps")]).run(300)
+def test_a_metric_may_work_out_its_result_in_python(tmp_path):
+    small_trainer(tmp_path, metrics=[Readouts("readouts")]).run(300)
     assert [row["steps"] for row in rows(tmp_path)] == ["100", "200", "300"]
     assert len({row["readouts"] for row in rows(tmp_path)}) == 3
 

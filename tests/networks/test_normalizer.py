@@ -36,3 +36,10 @@ def test_each_part_of_a_dict_has_its_own_moments_and_shape(compiled):
         np.testing.assert_allclose(scores, (x[key] - np.mean(x[key], axis=0)) / np.std(x[key], axis=0), atol=1e-4)
     with pytest.raises(ValueError, match="incompatible"):
         normalizer(x | {"a": tf.zeros([7, 3, 2])})
+
+
+def test_float32_given_for_float64_stays_float32_as_litert_needs():
+    normalizer = ObservationNormalizer({"a": tf.TensorSpec([2], tf.float64), "b": tf.TensorSpec([], tf.float64)})
+    given = {"a": tf.TensorSpec([7, 2]), "b": tf.TensorSpec([7])}
+    graph = tf.function(normalizer.__call__, autograph=False).get_concrete_function(given).graph
+    assert {x.dtype for op in graph.get_operations() for x in op.outputs if x.shape == [7, 3]} == {tf.float32}

@@ -75,7 +75,8 @@ class ObservationNormalizer(Stateful):
     def _joined(self, observation: Any) -> Iterator[tuple[Normalizer, dict[int, tf.TensorShape], tf.Tensor]]:
         leaves = tf.nest.flatten(observation)
         for part, (dtype, group) in zip(self.parts, self._groups.items(), strict=True):
-            yield part, group, tf.concat([_rows(tf.cast(leaves[at], dtype), shape) for at, shape in group.items()], 1)
+            kind = tf.float32 if all(tf.float32 == leaves[at].dtype for at in group) else dtype  # As LiteRT gives them.
+            yield part, group, tf.concat([_rows(tf.cast(leaves[at], kind), shape) for at, shape in group.items()], 1)
 
 
 def _rows(leaf: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
